@@ -12,7 +12,7 @@ from stretto_memory import artifacts
 from stretto_memory.artifacts import Artifact
 from stretto_memory.blobs import BlobStore
 from stretto_memory.codec import json_data, packing
-from stretto_memory.codec.instances import parts_of, with_parts
+from stretto_memory.codec.instances import SCALARS, parts_of, with_parts
 
 INLINE_BYTES = 64 * 1024  # anything larger goes to the blob store, not to Redis
 
@@ -47,9 +47,10 @@ def as_content(value: Any) -> tuple[bytes, str]:
 def artifacts_in(value: Any) -> Iterator[Artifact]:
     if isinstance(value, Artifact):
         yield value
-    elif not isinstance(value, str | int | float):
+    elif type(value) not in SCALARS:
         for part in parts_of(value):
-            yield from artifacts_in(part)
+            if type(part) not in SCALARS:
+                yield from artifacts_in(part)
 
 
 def map_artifacts(value: Any, change: Callable[[Artifact], Any]) -> Any:

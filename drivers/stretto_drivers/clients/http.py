@@ -5,9 +5,9 @@ import ssl
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from types import ModuleType
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 import cachetools
 import httpx2
@@ -27,6 +27,11 @@ Shape = TypeVar("Shape")
 
 _CONNECT_SECONDS = 10
 _MOST_IDLE = 256
+# What the SDKs tell of this machine. No provider needs it, and each header costs CPU time.
+_TELEMETRY = [
+    f"X-Stainless-{name}"
+    for name in ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
+]
 
 # An error inside a stream has a code but no status. Codes that are not here count as passing.
 _STATUS_OF_CODE = {
@@ -94,7 +99,7 @@ class HttpClient(Generic[Sdk]):
             api_key=self.key if self._token else key or "none",
             max_retries=0,
             timeout=httpx2.Timeout(self._seconds, connect=min(self._seconds, _CONNECT_SECONDS)),
-            default_headers=config.options.get("headers"),
+            default_headers=dict.fromkeys(_TELEMETRY, module.omit) | (config.options.get("headers") or {}),
             http_client=http,
             **arguments,
         )
@@ -116,13 +121,11 @@ class HttpClient(Generic[Sdk]):
         self, path: str, body: dict[str, Any], shape: type[Shape], abort: Abort, on_text: object
     ) -> Iterator[tuple[httpx2.Response, Iterator[Shape]]]:
         """Ask for a stream, and lend the response and its events. They are read as often as `on_text` needs."""
-        asked = {"body": body | {"stream": True}, "stream": True, "stream_cls": self._module.Stream[object]}
-        with (
-            self._line(abort) as line,
-            cast(Any, line.sdk).post(path, cast_to=object, **asked) as stream,
-            pacing(on_text) as line.wire.pace,
-        ):
-            yield stream.response, self._decoded(stream.response, shape)
+        with self._line(abort) as line:
+            sdk: Any = line.sdk
+            response = sdk.post(path, body=body | {"stream": True}, cast_to=httpx2.Response, stream=True)
+            with closing(response), pacing(on_text) as line.wire.pace:
+                yield response, self._decoded(response, shape)
 
     def _decoded(self, response: httpx2.Response, shape: type[Shape]) -> Iterator[Shape]:
         decode = msgspec.json.Decoder(shape).decode

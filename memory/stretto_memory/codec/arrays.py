@@ -1,5 +1,6 @@
 """numpy's and pandas's values. Each library is imported only when one of its values is met."""
 
+import functools
 import io
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ from stretto_memory.codec.scalars import zone_of
 Parts = tuple[str, list[Any]]
 
 
+@functools.lru_cache(1024)
 def library_of(kind: type) -> str | None:
     """Either "numpy" or "pandas", for their classes and those derived from them."""
     roots = (str(base.__module__).partition(".")[0] for base in kind.__mro__)

@@ -16,6 +16,7 @@ import msgspec
 
 # Beside a pydantic model's fields, in what is kept to rebuild it. No field can have these names.
 UNSET, PRIVATE, EXTRA = "?unset", "?private", "?extra"
+SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
 
 class Record(dict[Any, Any]):
@@ -224,24 +225,33 @@ def rebuilt(value: Any, hint: Any) -> Any:
 
     No constructor or validator runs, for they have run once, and a second time could change the value.
     """
+    return _Rebuilder(hint).visit(value)
 
-    @functools.cache
-    def find(name: str) -> Any:
-        module, _, qualified = name.partition(":")
-        named = [kind for kind in reachable() if kind.__qualname__ == qualified]
-        # The running script is `__main__` to itself, and has its file's name on a worker.
-        return next(
-            (kind for kind in named if "__main__" in (module, kind.__module__) or kind.__module__ == module),
-            None,
-        )
 
-    def visit(part: Any) -> Any:
+class _Rebuilder:
+    def __init__(self, hint: Any) -> None:
+        self._hint = hint
+        self._found: dict[str, Any] = {}
+
+    def _find(self, name: str) -> Any:
+        if name not in self._found:
+            module, _, qualified = name.partition(":")
+            named = [kind for kind in classes_in(self._hint) if kind.__qualname__ == qualified]
+            # The running script is `__main__` to itself, and has its file's name on a worker.
+            here = (it for it in named if "__main__" in (module, it.__module__) or it.__module__ == module)
+            self._found[name] = next(here, None)
+        return self._found[name]
+
+    def visit(self, part: Any) -> Any:
+        if type(part) in SCALARS:
+            return part
+        visit = self.visit
         if isinstance(part, Member):
-            kind, inner = find(part.kind), visit(part.value)
+            kind, inner = self._find(part.kind), visit(part.value)
             with contextlib.suppress(ValueError, TypeError):  # the class has changed since
                 return getattr(kind, "_make", kind)(inner) if kind else inner
             return inner
-        if isinstance(part, Record) and (kind := find(part._kind)):
+        if isinstance(part, Record) and (kind := self._find(part._kind)):
             names, fields = field_names(kind), {**part, **part._exact}
             if all(name in fields for name in names):
                 kept = dict.fromkeys([*names, *fields.get(EXTRA, ()), *part._exact])
@@ -253,9 +263,6 @@ def rebuilt(value: Any, hint: Any) -> Any:
         if type(part) is dict:
             return {visit(key): visit(each) for key, each in part.items()}
         return with_parts(part, visit)
-
-    reachable = functools.cache(lambda: classes_in(hint))
-    return visit(value)
 
 
 def _instance(kind: Any, fields: dict[str, Any]) -> Any:

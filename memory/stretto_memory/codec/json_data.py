@@ -40,46 +40,48 @@ def readable(text: str) -> str:
 
 def to_data(value: Any, other: Callable[[Any], Any] = str) -> Any:
     """Lists, dicts with text keys, and JSON's scalars. `other` gives those for a handle or an unknown type."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return value
+    if kind is list:
+        return [to_data(each, other) for each in value]
+    if isinstance(value, enum.Enum):
+        return to_data(value.value, other)
+    if isinstance(value, str):
+        return readable(str.__str__(value))
+    if isinstance(value, int):  # Python refuses to print thousands of digits
+        return int(value) if value.bit_length() < 14_000 else str(decimal.Decimal(value))
+    if isinstance(value, Mapping):
+        return {_key_of(key, other): to_data(each, other) for key, each in value.items()}
+    if kind in _KNOWN or isinstance(value, memoryview):
+        return msgspec.to_builtins(value)
+    return to_data(_simpler(value, other), other)
 
-    def visit(part: Any) -> Any:
-        kind = type(part)
-        if kind in _PLAIN:
-            return part
-        if isinstance(part, enum.Enum):
-            return visit(part.value)
-        if isinstance(part, str):
-            return readable(str.__str__(part))
-        if isinstance(part, int):  # Python refuses to print thousands of digits
-            return int(part) if part.bit_length() < 14_000 else str(decimal.Decimal(part))
-        if isinstance(part, Mapping):
-            return {key_of(key): visit(each) for key, each in part.items()}
-        if isinstance(part, set | frozenset):
-            return list(map(visit, in_order(part)))
-        if isinstance(part, range) and part[_LONGEST_RANGE:]:
-            return repr(part)
-        if isinstance(part, list | tuple | deque | range | array.array | MappingView):
-            return list(map(visit, part))  # type: ignore[arg-type]
-        if arrays.library_of(kind):
-            return visit(arrays.as_builtins(part))
-        if kind in _KNOWN or isinstance(part, memoryview):
-            return msgspec.to_builtins(part)
-        if isinstance(part, types.SimpleNamespace):
-            return visit(vars(part))
-        if instances.is_record(kind):
-            return visit(instances.fields_of(part)[0])
-        if isinstance(part, re.Pattern):
-            return visit(part.pattern)
-        printable = (
-            not scalars.FORMS.keys().isdisjoint(kind.__mro__) or kind.__module__ == "pydantic.networks"
-        )
-        return visit(str(part) if printable else other(part))
 
-    def key_of(key: Any) -> str:
-        if key is None or type(key) is tuple:
-            return readable(str(key))
-        return shown if isinstance(shown := visit(key), str) else msgspec.json.encode(shown).decode()
+def _simpler(value: Any, other: Callable[[Any], Any]) -> Any:
+    kind = type(value)
+    if isinstance(value, set | frozenset):
+        return in_order(value)
+    if isinstance(value, range) and value[_LONGEST_RANGE:]:
+        return repr(value)
+    if isinstance(value, list | tuple | deque | range | array.array | MappingView):
+        return list(value)  # type: ignore[arg-type]
+    if arrays.library_of(kind):
+        return arrays.as_builtins(value)
+    if isinstance(value, types.SimpleNamespace):
+        return vars(value)
+    if instances.is_record(kind):
+        return instances.fields_of(value)[0]
+    if isinstance(value, re.Pattern):
+        return value.pattern
+    printable = not scalars.FORMS.keys().isdisjoint(kind.__mro__) or kind.__module__ == "pydantic.networks"
+    return str(value) if printable else other(value)
 
-    return visit(value)
+
+def _key_of(key: Any, other: Callable[[Any], Any]) -> str:
+    if key is None or type(key) is tuple:
+        return readable(str(key))
+    return shown if isinstance(shown := to_data(key, other), str) else msgspec.json.encode(shown).decode()
 
 
 def to_json(value: Any, other: Callable[[Any], Any] = str) -> bytes:

@@ -12,11 +12,10 @@ from msgspec.msgpack import Ext
 from stretto_drivers.errors import StrettoError
 from stretto_memory.artifacts import Artifact
 from stretto_memory.codec import arrays, instances, scalars
-from stretto_memory.codec.instances import Member, Record
+from stretto_memory.codec.instances import SCALARS, Member, Record
 
 ARTIFACT, SPILLED, TYPED = 1, 2, 3
 
-_NATIVE = frozenset({type(None), bool, int, float, str, bytes})
 _dump = msgspec.msgpack.Encoder().encode
 
 
@@ -54,9 +53,9 @@ def pack(
     """Equal sets give equal bytes. `other` is given what has no stored form."""
     try:
         try:
-            return _dump(_Packer(handle, other, _NATIVE).tree(value))
+            return _dump(_Packer(handle, other, SCALARS).tree(value))
         except (OverflowError, UnicodeEncodeError):  # rare, so only now is each number and text looked at
-            return _dump(_Packer(handle, other, _NATIVE - {int, str}).tree(value))
+            return _dump(_Packer(handle, other, SCALARS - {int, str}).tree(value))
     except Refused as refused:
         raise refused.explained() from None
     except RecursionError:
@@ -104,7 +103,7 @@ class _Packer:
     def _is_native(value: Any) -> bool:
         if type(value) is str:
             return value.isascii() or value.encode(errors="ignore").decode() == value
-        return -(2**63) <= value < 2**64 if type(value) is int else type(value) in _NATIVE
+        return -(2**63) <= value < 2**64 if type(value) is int else type(value) in SCALARS
 
     def _at(self, key: Any, part: Any) -> Any:
         try:

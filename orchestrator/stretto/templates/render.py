@@ -35,7 +35,7 @@ HELPERS: dict[str, Any] = {
     "namespace": jinja2.utils.Namespace,
 }
 
-_COLLECTIONS = (Mapping, list, tuple, set, frozenset, deque, range, array.array, MappingView)
+_COLLECTIONS = (dict, list, Mapping, tuple, set, frozenset, deque, range, array.array, MappingView)
 # Paths, arrays and tables have methods that read files, write them or run code, so a template gets only these.
 _PATH_FIELDS = frozenset({"name", "stem", "suffix", "suffixes", "parent", "parts", "as_posix"})
 _TABLE_FIELDS = frozenset({
@@ -53,7 +53,7 @@ class Missing(jinja2.ChainableUndefined, jinja2.StrictUndefined):
 
 def _refuse_method(value: Any) -> None:
     """`x.title` or `x.values` finds a method where the data has no such key."""
-    if inspect.isroutine(value) and not isinstance(value, jinja2.Undefined):
+    if callable(value) and inspect.isroutine(value) and not isinstance(value, jinja2.Undefined):
         raise TypeError(f'"{value.__name__}" is a method here, not a key. Check the data, or call it with ()')
 
 
@@ -210,8 +210,8 @@ def evaluate(value: Any, lookup: Lookup) -> Any:
     """Render the strings in `value`. One that is a single expression gives its value, as a copy."""
     if isinstance(value, str):
         return _run(value, lookup, typed=True) if is_template(value) else value
-    if isinstance(value, Mapping):
-        return {key: evaluate(part, lookup) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return [evaluate(part, lookup) for part in value]
+    if isinstance(value, Mapping):
+        return {key: evaluate(part, lookup) for key, part in value.items()}
     return value

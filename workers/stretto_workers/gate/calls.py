@@ -102,9 +102,10 @@ class ChatCall:
         if cut == "budget":
             ticket.settle(reply.used, None, None)
             raise ticket.cut_off(ticket.bound)
-        entry = self.outgrown + 1 if cut else reply
+        outcome = self.outgrown + 1 if cut else reply
+        entry = msgspec.to_builtins(outcome, builtin_types=(bytes,))  # a struct is dearer to store
         ticket.settle(reply.used, self.key, entry, self.on_text.take() if self.on_text else None)
-        return entry
+        return outcome
 
 
 def _input_tokens(request: ChatRequest, config: ModelConfig, window: int) -> int:

@@ -24,7 +24,7 @@ from stretto_workers.step.step import Step
 
 SUSPECT_AFTER = 3  # crashes
 BUSY_FROM = 16  # steps running
-MAX_READS = 256  # values that a claim brings along; the step fetches any others
+MAX_READS = 256  # values that a claim brings along, so that its script stays short
 
 _claims = itertools.count()
 
@@ -117,6 +117,7 @@ class _Runner:
                 watch = (
                     self.worker.batches.watching(self.batch) if self.message.independent else nullcontext()
                 )
+                self._fetch_rest(step)
                 with self._isolated(step), watch:
                     output = execute(step)
                 following, reply = self._commit(step, output)
@@ -131,6 +132,12 @@ class _Runner:
             return False, None, None
         step.log.info("step succeeded", seconds=round(time.monotonic() - started, 4))
         return True, following, reply if following else None
+
+    def _fetch_rest(self, step: Step) -> None:
+        """Or a wide join would fetch its parents' outputs one by one."""
+        if len(step.fetched) == MAX_READS:
+            rest = [name for name in sure_reads(step.row.scope, step.node) if name not in step.fetched]
+            step.fetched.update(zip(rest, self.services.ledger.runs.data(step.run_id, rest), strict=True))
 
     def _publish(self, reply: Committed, following: ClaimRequest | None) -> None:
         """That may take long, and the step that the commit has claimed must not lose its lease meanwhile."""
