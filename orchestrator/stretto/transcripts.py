@@ -54,7 +54,11 @@ class TranscriptEntry(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def dump_page(services: Services, run_id: str, changes: list[dict[str, Any]]) -> bytes:
-    return Marked(zlib.compress(values.encode(changes), 1)).dump(services.codec, run_id)
+    data = values.encode(changes)
+    # Most pages are short, and zlib would set up 256 KB of tables for each.
+    bits = min(max(len(data).bit_length(), 9), zlib.MAX_WBITS)
+    packer = zlib.compressobj(1, wbits=bits, memLevel=bits - 7)
+    return Marked(packer.compress(data) + packer.flush()).dump(services.codec, run_id)
 
 
 def read_transcript(services: Services, run_id: str, path: str) -> list[TranscriptEntry]:

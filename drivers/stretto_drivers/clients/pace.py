@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from time import monotonic
 
 LIVE = 0.1  # seconds for which text may wait if someone is reading along
-UNREAD = 1.0  # and if nobody is
+UNREAD = 2.0  # and if nobody is
 
 _READS_A_SECOND = 100  # by all of a process's replies together, before any is made to wait longer
 _SHARE = 0.1  # of a reply's time so far: the most that pausing can add to it

@@ -17,7 +17,7 @@ from stretto.ledger.runs import Entry
 
 T = TypeVar("T")
 
-CHECKS = 100  # on runs that have gone quiet, in each BLOCK seconds, however many wait
+CHECKS = 30  # on runs that have gone quiet, in each BLOCK seconds, however many wait
 _LISTEN = 0.25  # seconds for which a call to Redis blocks, and so the most that closing waits
 
 

@@ -95,7 +95,7 @@ class GatedModels:
             ask = partial(
                 ask_in_batch, step, alias, self.config(alias), self.driver("chat", alias), key, request
             )
-            return transcribed(step, "chat", alias, request, ask, key)
+            return transcribed(step, key, "chat", alias, request, ask, batch=True)
         entry = step.journal.get(key)
         found = step.take(entry) if entry else 0
         if not isinstance(found, int):
@@ -142,7 +142,7 @@ class GatedModels:
                 make = partial(
                     observed, step, call.kind, alias, request, partial(call.make, driver, ticket.bound)
                 )
-                reply = transcribed(step, call.kind, alias, request, make)
+                reply = transcribed(step, ticket.call.id, call.kind, alias, request, make)
             except RateLimited as error:
                 refusals = ticket.throttle(error.retry_after)
                 step.log.warning("the provider answered 429", model=alias, retry_after=error.retry_after)

@@ -1,6 +1,5 @@
 """A model call in its step's transcript."""
 
-import secrets
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -16,18 +15,19 @@ T = TypeVar("T")
 
 def transcribed(
     step: Step,
+    entry: str,
     kind: Kind,
     alias: str,
     request: ChatRequest | None,
     make: Callable[[], T],
-    batch_key: str = "",
+    batch: bool = False,
 ) -> T:
-    """What `make` gives. A batch's call comes here in each execution, and its key keeps it one entry."""
+    """What `make` gives. A batch's call comes here in each execution, always as the same `entry`."""
     transcript = step.transcript
     if not transcript.kept:
         return make()
-    entry, config = batch_key or secrets.token_hex(4), step.aliases[alias]
-    if request and not batch_key:  # a batch is billed by its alias alone
+    config = step.aliases[alias]
+    if request and not batch:  # a batch is billed by its alias alone
         config = prices.with_params(config, request.params)
     # A hook may be about to mask what the model says, and an off-prompt output is meant to stay out of sight.
     private = bool(step.private or step.task.private or step.task.on_after_run or step.task.off_prompt)
@@ -43,7 +43,7 @@ def transcribed(
         ended=time.time(),
         input_tokens=reply.used.input_tokens,
         output_tokens=reply.used.output_tokens,
-        dollars=prices.dollars(config, reply.used, bool(batch_key)),
+        dollars=prices.dollars(config, reply.used, batch),
     )
     if isinstance(reply, ChatReply):
         transcript.change(entry, reply=plain(reply.message))

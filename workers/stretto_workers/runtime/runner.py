@@ -124,6 +124,8 @@ class _Runner:
             except BaseException as cause:  # a user's function may raise SystemExit
                 outcomes.record(step, cause, self.worker.reaper)
                 return False, None, None
+            finally:
+                step.unbind()
         self._publish(reply, following)
         if reply.outcome == "stale":
             step.log.info("result refused: the step was cancelled, or another attempt has it")

@@ -101,9 +101,13 @@ class Step:
         """The same step, except that what it reads does not make this one private."""
         other = copy.copy(self)
         other.touched = dict(self.touched)
-        for bound in ("models", "memory"):
-            vars(other).pop(bound, None)
+        other.unbind()
         return other
+
+    def unbind(self) -> None:
+        """Drop what refers back to the step, so that its values need not wait for the garbage collector."""
+        for bound in ("models", "memory"):
+            vars(self).pop(bound, None)
 
     def take(self, marked: Marked) -> Any:
         if marked.private:  # never `|=`, which could undo another thread's mark

@@ -1,6 +1,6 @@
 -- What the run at hand has spent and reserved. A cost is a whole number of billionths of a dollar.
 
-CHECK_EVERY = 500 -- milliseconds between checks on whether an open call was lost
+CHECK_EVERY = 2000 -- milliseconds between checks on whether an open call was lost. Its step's next attempt checks too.
 
 function add_to(hash, field, amount)
   if amount ~= 0 then
