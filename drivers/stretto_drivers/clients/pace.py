@@ -1,14 +1,22 @@
-"""How often a streamed reply is read. Waking a thread costs more than the token that woke it."""
+"""How often a streamed reply is read. Waking a thread costs more than the token that woke it.
 
+So a reader pauses while text gathers in its socket. One thread watches all the paused sockets, and ends the pause of any
+that has fallen silent, since that reply may be complete.
+"""
+
+import fcntl
+import socket
+import termios
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from time import monotonic
+from contextlib import contextmanager, suppress
 
 LIVE = 0.1  # seconds for which text may wait if someone is reading along
 UNREAD = 2.0  # and if nobody is
 
-_READS_A_SECOND = 100  # by all of a process's replies together, before any is made to wait longer
-_SHARE = 0.1  # of a reply's time so far: the most that pausing can add to it
+_READS_A_SECOND = 50  # by all of a process's replies together, before any is made to wait longer
+_LOOK_EVERY = 0.05  # seconds
 
 _open: set["Pace"] = set()
 
@@ -20,13 +28,59 @@ def patience_of(on_text: object) -> float:
 class Pace:
     def __init__(self, on_text: object) -> None:
         self._on_text = on_text
-        self._began: float | None = None
+        self._begun = False
+        self._woken = threading.Event()
+        self._socket: socket.socket | None = None  # while it is watched
+        self._unread = b""  # the socket's count of bytes at the last look
+        self._silent = 0  # looks since that changed
+        self._suspect_after = 1  # silent looks
 
     def pause(self) -> float:
-        """Seconds to let text gather, now that all so far has been read."""
-        now = monotonic()
-        self._began = self._began or now
-        return min(patience_of(self._on_text), len(_open) / _READS_A_SECOND, (now - self._began) * _SHARE)
+        """The most seconds to let text gather, now that all so far has been read. The first token never waits."""
+        begun, self._begun = self._begun, True
+        return min(patience_of(self._on_text), len(_open) / _READS_A_SECOND) if begun else 0
+
+    def wait(self, connection: socket.socket | None) -> None:
+        if (seconds := self.pause()) > LIVE:
+            self._unread, self._silent, self._socket = b"", 0, connection
+            _watch.begin()
+        if self._woken.wait(seconds):
+            self._woken.clear()
+        self._socket = None
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def look(self) -> None:
+        if connection := self._socket:
+            unread = fcntl.ioctl(connection, termios.FIONREAD, bytes(4))
+            self._unread, self._silent = unread, self._silent + 1 if unread == self._unread else 0
+            if self._silent >= self._suspect_after:
+                self._suspect_after *= 2  # if it goes on, gaps of this length mean nothing
+                self._socket = None
+                self.wake()
+
+
+class _Watch:
+    """Its thread lasts for as long as any reply is open."""
+
+    def __init__(self) -> None:
+        self._running = threading.Lock()
+
+    def begin(self) -> None:
+        if self._running.acquire(blocking=False):
+            threading.Thread(target=self._run, name="pace", daemon=True).start()
+
+    def _run(self) -> None:
+        while _open:
+            time.sleep(_LOOK_EVERY)
+            for pace in _open.copy():
+                with suppress(OSError, ValueError):  # its reader has just closed the socket
+                    pace.look()
+        self._running.release()
+
+
+_watch = _Watch()
 
 
 @contextmanager

@@ -17,7 +17,7 @@ class Wire:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._socket: socket.socket | None = None
-        self._is_cut = threading.Event()
+        self._is_cut = False
         self._joiner = ChunkJoiner()
         self.pace: Pace | None = None  # while a stream's body is read
 
@@ -37,8 +37,8 @@ class Wire:
         most: int,
         timeout: float | None = None,
     ) -> bytes:
-        if self.pace and not is_readable():
-            self._is_cut.wait(self.pace.pause())
+        if self.pace and not (self._is_cut or is_readable()):
+            self.pace.wait(self._socket)
         while True:
             data = read(most, timeout)
             if (joined := self._joiner.feed(data)) or not data:
@@ -47,12 +47,14 @@ class Wire:
     def hold(self, held: socket.socket | None) -> None:
         with self._lock:
             self._socket = held
-        if self._is_cut.is_set():
+        if self._is_cut:
             self.cut()
 
     def cut(self) -> None:
         with self._lock, suppress(OSError):
-            self._is_cut.set()
+            self._is_cut = True
+            if pace := self.pace:
+                pace.wake()
             if self._socket:
                 # Not SSLSocket's own method, which drops the TLS state under the reading thread.
                 socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
