@@ -2,6 +2,8 @@
 
 import contextlib
 import itertools
+import socket
+import threading
 
 import h11
 import pytest
@@ -12,6 +14,7 @@ from stretto_drivers.chat.thinking import AnswerOnly
 from stretto_drivers.clients import pace
 from stretto_drivers.clients.chunks import ChunkJoiner
 from stretto_drivers.clients.events import data_of_events
+from tests.support.cluster import until
 
 HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 END = b"0\r\n\r\n"
@@ -74,18 +77,75 @@ class Sink:
     patience = 0.5
 
 
+@contextlib.contextmanager
+def among(replies, on_text):
+    """The pace of one of so many replies."""
+    with contextlib.ExitStack() as stack:
+        yield next(iter([stack.enter_context(pace.pacing(on_text)) for _ in range(replies)]))
+
+
 @pytest.mark.parametrize(
-    ("replies", "seconds", "on_text", "pause"),
+    ("replies", "on_text", "pause"),
     [
-        pytest.param(1, 60, None, 0.01, id="an idle worker hardly waits"),
-        pytest.param(200, 0.5, None, 0.05, id="nor does a short reply"),
-        pytest.param(200, 60, None, 1, id="nobody reads"),
-        pytest.param(200, 60, print, 0.1, id="someone reads"),
-        pytest.param(200, 60, AnswerOnly(Sink()), 0.5, id="the reader says"),
+        pytest.param(1, None, 0.02, id="an idle worker hardly waits"),
+        pytest.param(200, None, 2, id="nobody reads"),
+        pytest.param(200, print, 0.1, id="someone reads"),
+        pytest.param(200, AnswerOnly(Sink()), 0.5, id="the reader says"),
     ],
 )
-def test_the_pause_between_reads(monkeypatch, replies, seconds, on_text, pause):
-    with contextlib.ExitStack() as stack, monkeypatch.context() as patch:
-        reply, *_ = [stack.enter_context(pace.pacing(on_text)) for _ in range(replies)]
-        patch.setattr(pace, "monotonic", iter([1, 1 + seconds]).__next__)
+def test_the_pause_between_reads(replies, on_text, pause):
+    with among(replies, on_text) as reply:
         assert [reply.pause(), reply.pause()] == [0, pytest.approx(pause)]
+
+
+@pytest.fixture
+def endless(monkeypatch):
+    """A reply whose pause ends only if something ends it; its listener; and the two ends of its connection."""
+    monkeypatch.setattr(pace, "_READS_A_SECOND", 0.001)
+    sink, (near, far) = Sink(), socket.socketpair()
+    sink.patience = 1000
+    with near, far, among(1, sink) as reply:
+        reply.pause()
+        yield reply, sink, near, far
+        reply.wake()
+
+
+def paused(reply, near):
+    reader = threading.Thread(target=reply.wait, args=(near,), daemon=True)
+    reader.start()
+    until(lambda: reply._socket or not reader.is_alive())
+    return reader
+
+
+def test_a_reply_that_falls_silent_is_read_at_once(endless):
+    reply, _, near, far = endless
+    far.send(b"the end")
+    reader = paused(reply, near)
+    until(lambda: not reader.is_alive())
+
+
+def test_each_false_alarm_doubles_the_silence_that_ends_a_pause(endless):
+    _, sink, near, far = endless
+    reply = pace.Pace(sink)  # which only this test looks at
+    reply.pause()
+    looks = []
+    for _ in range(3):
+        reader = paused(reply, near)
+        for _ in range(10):
+            far.send(b"more")
+            reply.look()
+        looks.append(0)
+        while reply._socket:
+            reply.look()
+            looks[-1] += 1
+        reader.join()
+    assert looks == [1, 2, 4]
+
+
+def test_a_listener_ends_a_long_pause(endless):
+    reply, sink, near, _ = endless
+    reply._suspect_after = 10**6
+    reader = paused(reply, near)
+    assert reader.is_alive()
+    sink.patience = pace.LIVE
+    until(lambda: not reader.is_alive())

@@ -55,6 +55,8 @@ def test_one_move_writes_many_replies_and_says_which_have_a_listener(start, bare
     list(ledger.runs.all_events(runs[3].id))  # reading the past is not listening
     assert ledger.moves.stream([(attempt, {"text": "hi"}) for attempt in attempts]) == set(attempts[:2])
     assert [ledger.runs.events(run.id)[-1].type for run in runs] == ["token"] * 4
+    assert ledger.moves.stream([(attempt, None) for attempt in attempts]) == set(attempts[:2])
+    assert [entry.type for entry in ledger.runs.events(runs[0].id)].count("token") == 1
 
 
 def test_a_key_names_one_run(start):

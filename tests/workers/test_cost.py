@@ -1,10 +1,14 @@
 """What a step costs Redis, counted rather than timed."""
 
+import gc
+import sys
 import threading
 
+import psutil
 import pytest
 
-from stretto import MapTask, PromptTask, Workflow
+import stretto
+from stretto import CodeExecutionTask, MapTask, PromptTask, Workflow
 from stretto.ledger import scripts
 from tests.support.cluster import until
 from tests.support.functions import step, tally
@@ -75,6 +79,21 @@ def test_calls_and_bytes_for_each_step_stay_within_bounds(cluster, workflow, ste
     assert sum(map(len, commands)) <= size * steps
 
 
+def test_a_wide_join_reads_its_parents_outputs_together(cluster):
+    parents = [step(f"s{n}", value=n) for n in range(400)]
+    join = step("join", value=[f"{{{{ s{n} }}}}" for n in range(400)])
+    commands = traffic(cluster, Workflow("join", [*parents, join]))
+    assert sum(command.startswith("HMGET") and ":data " in command for command in commands) <= 3
+
+
+def test_a_worker_starts_without_glibcs_thread_caches(new_cluster):
+    cluster = new_cluster()
+    command = [sys.executable, "-m", "stretto", "worker", "--pool", "prompt"]
+    worker = cluster.children.start(command, cluster.environment(), None)
+    until(lambda: cluster.services.ledger.roster.catalogue().workers)
+    assert psutil.Process(worker.pid).environ()["GLIBC_TUNABLES"].startswith("glibc.malloc.tcache_count=0")
+
+
 def test_a_wide_map_is_first_sent_in_few_messages(new_cluster):
     """With no worker for its items. A worker that finds them slow would send them again, one by one."""
     cluster = new_cluster().pools("prompt")
@@ -108,6 +127,23 @@ def test_a_busy_worker_keeps_a_code_join_but_sends_a_models(cluster, tmp_path):
 def test_streamed_calls_reuse_their_connection(client, provider):
     client.run(line(PromptTask, 5))
     assert len({request.connection for request in provider.requests[-5:]}) == 1
+
+
+def test_a_call_tells_the_provider_nothing_of_the_machine(client, provider):
+    client.run(line(PromptTask, 1))
+    assert not {"x-stainless-os", "x-stainless-arch"} & {
+        name.lower() for name in provider.requests[-1].headers
+    }
+
+
+@stretto.function
+def steps_in_memory():
+    return sum(type(each).__module__ == "stretto_workers.step.step" for each in gc.get_objects())
+
+
+def test_a_step_that_has_ended_does_not_wait_for_the_garbage_collector(client):
+    client.run(line(PromptTask, 20))
+    assert client.run(Workflow("w", [CodeExecutionTask("count", steps_in_memory, pool="prompt")])) <= 3
 
 
 def test_a_starting_worker_does_not_wait_to_hear_from_the_others(new_cluster):

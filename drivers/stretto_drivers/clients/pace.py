@@ -1,7 +1,7 @@
 """How often a streamed reply is read. Waking a thread costs more than the token that woke it.
 
-So a reader pauses while text gathers in its socket. One thread watches all the paused sockets, and ends the pause of any
-that has fallen silent, since that reply may be complete.
+So a reader pauses while text gathers in its socket. One thread watches all the paused sockets, and ends the
+pause of any that has fallen silent, since that reply may be complete.
 """
 
 import fcntl
@@ -52,13 +52,15 @@ class Pace:
         self._woken.set()
 
     def look(self) -> None:
-        if connection := self._socket:
-            unread = fcntl.ioctl(connection, termios.FIONREAD, bytes(4))
-            self._unread, self._silent = unread, self._silent + 1 if unread == self._unread else 0
-            if self._silent >= self._suspect_after:
-                self._suspect_after *= 2  # if it goes on, gaps of this length mean nothing
-                self._socket = None
-                self.wake()
+        if not (connection := self._socket):
+            return
+        unread = fcntl.ioctl(connection, termios.FIONREAD, bytes(4))
+        self._unread, self._silent = unread, self._silent + 1 if unread == self._unread else 0
+        if may_have_ended := self._silent >= self._suspect_after:
+            self._suspect_after *= 2  # if it goes on, gaps of this length mean nothing
+        if may_have_ended or self.pause() <= LIVE:  # a listener may have come
+            self._socket = None
+            self.wake()
 
 
 class _Watch:

@@ -233,8 +233,8 @@ class Moves:
             self._move("note", Written, {**attempt._asdict(), "event": event, "data": data}).outcome == "ok"
         )
 
-    def stream(self, pieces: Sequence[tuple[Attempt, Mapping[str, Any]]]) -> set[Attempt]:
-        """Write a "token" event for each. Returns the attempts whose run has a listener."""
+    def stream(self, pieces: Sequence[tuple[Attempt, Mapping[str, Any] | None]]) -> set[Attempt]:
+        """Write a "token" event for each that has data. Returns the attempts whose run has a listener."""
         return {pieces[n][0] for n in self._move("stream", Streamed, {"pieces": pieces}).heard}
 
     def release(self, run_id: str, paths: Sequence[str], epoch: int) -> list[Ready]:

@@ -49,7 +49,8 @@ class TokenStream:
             return {"text": text, "call": self._call, "offset": offset} if text else None
 
     def is_due(self, tick: int) -> bool:
-        return tick % self.stride == 0 and bool(self._pieces)
+        """One that is hardly read is due with no text too, to learn whether a listener has come."""
+        return tick % self.stride == 0 and (bool(self._pieces) or self.stride == LONGEST_STRIDE)
 
 
 class _Writer:
@@ -72,10 +73,10 @@ class _Writer:
         with contextlib.ExitStack() as held:
             for reply in due:
                 held.enter_context(reply.lock)
-            taken = {reply: data for reply in due if (data := reply.take())}
-            pieces = [(reply.step.attempt, reply.step.event_data(**data)) for reply, data in taken.items()]
+            taken = [(reply.step, reply.take()) for reply in due]
+            pieces = [(step.attempt, data and step.event_data(**data)) for step, data in taken]
             heard = due[0].step.services.ledger.moves.stream(pieces)
-        for reply in taken:
+        for reply in due:
             # It slows by degrees, since a listener often comes just after the first token.
             reply.stride = 1 if reply.step.attempt in heard else min(2 * reply.stride, LONGEST_STRIDE)
 

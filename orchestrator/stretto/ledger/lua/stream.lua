@@ -1,12 +1,13 @@
--- Writes a piece of each of a worker's replies, and names those whose run has a listener. A stale one writes nothing.
+-- Writes a piece of each of a worker's replies that has one, and names those whose run has a listener.
+-- A stale attempt writes nothing.
 local heard = {}
 for n, piece in ipairs(request.pieces) do
   local id, path, fence = unpack(piece[1])
-  if guarded(id, holds, path, fence) then
+  if piece[2] and guarded(id, holds, path, fence) then
     emit('token', path, piece[2])
-    if tonumber(redis.call('ZSCORE', KEY.LISTENED, id) or 0) > now then
-      heard[#heard + 1] = n - 1
-    end
+  end
+  if tonumber(redis.call('ZSCORE', KEY.LISTENED, id) or 0) > now then
+    heard[#heard + 1] = n - 1
   end
 end
 return reply({ heard = heard })
