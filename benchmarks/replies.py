@@ -1,4 +1,4 @@
-"""Holds 2,000 streamed replies on ten workers for five minutes: `python -m benchmarks.replies [TOKENS_A_SECOND]`.
+"""Holds 2,000 streamed replies on eleven workers for five minutes: `python -m benchmarks.replies [TOKENS_A_SECOND]`.
 
 Each lasts 100 s and is replaced as it ends. Prints a JSON line every 30 s, and the CPU time of a reply at the end.
 """
@@ -15,7 +15,8 @@ from stretto import AsyncClient, PromptTask, Workflow
 from stretto.cluster.redis_server import free_port
 from tests.support.cluster import ROOT
 
-IN_FLIGHT, REPLY_SECONDS, HELD_SECONDS = 2000, 100, 300
+CALLERS = 2050  # a few are always between two replies
+REPLY_SECONDS, HELD_SECONDS = 100, 300
 
 
 async def hold(cluster, rate, url):
@@ -30,7 +31,7 @@ async def hold(cluster, rate, url):
         ]
 
     async def keep_one(client, n):
-        await asyncio.sleep(n * REPLY_SECONDS / IN_FLIGHT)
+        await asyncio.sleep(n * REPLY_SECONDS / CALLERS)
         while time.monotonic() - began < REPLY_SECONDS + HELD_SECONDS:
             assert len((await client.run(workflow)).split()) == tokens
             ended.append(n)
@@ -50,7 +51,7 @@ async def hold(cluster, rate, url):
 
     before = cpu_seconds()
     async with AsyncClient(cluster.config) as client:
-        await asyncio.gather(watch(), *(keep_one(client, n) for n in range(IN_FLIGHT)))
+        await asyncio.gather(watch(), *(keep_one(client, n) for n in range(CALLERS)))
     worker, redis = (
         round((b - a) / len(ended) * 1000, 1) for a, b in zip(before, cpu_seconds(), strict=True)
     )
@@ -60,7 +61,7 @@ async def hold(cluster, rate, url):
 if __name__ == "__main__":
     port = free_port()
     base_url = f"http://127.0.0.1:{port}/v1"
-    with cluster_of(10, models={"default": {"model": "m", "base_url": base_url}}) as started:
+    with cluster_of(11, models={"default": {"model": "m", "base_url": base_url}}) as started:
         provider = [sys.executable, str(ROOT / "benchmarks/peers/provider.py"), str(port), "0"]
         started.children.start(provider, {}, None)
         asyncio.run(hold(started, int(sys.argv[1]) if sys.argv[1:] else 5, base_url))

@@ -194,7 +194,7 @@ def test_a_failed_run_is_listed_shown_and_resumed_with_honest_exit_codes(stretto
     assert "ZeroDivisionError" in report["error"]
     assert re.search(f"{report['id']} +fails +failed", stretto("runs").stdout)
     assert "ZeroDivisionError" in stretto("status", report["id"], code=1).stdout
-    stretto("resume", report["id"], code=1)
+    assert stretto("resume", report["id"], code=1).stderr.count("  a  failed") == 1
     assert json.loads(stretto("status", report["id"], "--json", code=1).stdout)["tasks"]["a"]["attempts"] == 2
 
 

@@ -231,6 +231,11 @@ def test_a_visitors_requests_are_limited_and_leave_the_tenants_alone(call, serve
     assert call("GET", "/runs").is_success
 
 
+def test_a_structure_with_no_worker_does_not_hide_the_other_models(cluster, key):
+    with Server(cluster, structures=["unregistered", "support"]) as server:
+        assert [model["id"] for model in server.call(key, "GET", "/v1/models").json()["data"]] == ["support"]
+
+
 def test_the_openai_client_talks_to_an_agent(models, provider, call):
     assert [model.id for model in models.models.list()] == ["support"]
     earlier = [{"role": "user", "content": "I am Ada."}, {"role": "assistant", "content": "Hi."}]

@@ -3,12 +3,13 @@
 import getpass
 import sys
 import time
-from collections import Counter
+from collections import Counter, deque
 from typing import Any
 
 from stretto import Event, Question, Run
 from stretto.cli.maps import LargeMaps, bar, describe
 from stretto.cli.output import note, printable
+from stretto.client.run import ENDED
 from stretto.errors import AnswerRefused
 
 MAX_ROWS = 24
@@ -114,11 +115,17 @@ def _detail(event: Event) -> str:
     return " ".join(str(event.data.get("worker") or ("message" in event.data and message) or "").split())
 
 
-def follow(run: Run, quiet: bool = False) -> bool:
+def end_of(run: Run) -> str | None:
+    """The id of an ended run's last event, so that what follows a resume is shown without the old failure."""
+    last = deque(run._services.ledger.runs.all_events(run.id), 1) if run.status() in ENDED else ()
+    return last[0].id if last else None
+
+
+def follow(run: Run, quiet: bool = False, after: str | None = None) -> bool:
     """Return when the run has ended; or, with False, when it asks and stdin has no more answers."""
     view = Quiet() if quiet else (Board if sys.stderr.isatty() else Lines)(LargeMaps(run))
     try:
-        for event in run.events():
+        for event in run.events(after):
             if state := _STATES.get(event.type):
                 view.show(event, state)
             if event.type in ("no_worker", "blocked", "output", "message"):

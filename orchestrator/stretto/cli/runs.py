@@ -13,7 +13,7 @@ from stretto.cli import arguments
 from stretto.cli.arguments import budget_options, input_options, json_option, local_option, open_client
 from stretto.cli.maps import LargeMaps, causes, describe
 from stretto.cli.output import CANCELLED, FAILED, WAITING, as_json, note, say, table
-from stretto.cli.progress import follow, read_line
+from stretto.cli.progress import end_of, follow, read_line
 from stretto.cli.selection import Filters, apply_to_matches, filter_options, one_or_filters, owner_options
 from stretto.cli.transcripts import transcript_text
 from stretto.errors import AnswerRefused, RunCancelled, RunFailed
@@ -26,11 +26,11 @@ def _budget(tokens: int | None, dollars: float | None) -> Budget | None:
     return None if tokens is None and dollars is None else Budget(tokens, dollars)
 
 
-def see_through(run: Run, local: bool, quiet: bool = False) -> bool:
+def see_through(run: Run, local: bool, quiet: bool = False, after: str | None = None) -> bool:
     """Follow a run. False if it is left waiting for an answer."""
     flag = " --local" if local else ""
     try:
-        ended = follow(run, quiet)
+        ended = follow(run, quiet, after)
     except KeyboardInterrupt:
         if local:
             run.cancel()
@@ -42,8 +42,8 @@ def see_through(run: Run, local: bool, quiet: bool = False) -> bool:
     return ended
 
 
-def _finish(run: Run, local: bool, json_output: bool) -> int:
-    ended = see_through(run, local)
+def _finish(run: Run, local: bool, json_output: bool, after: str | None = None) -> int:
+    ended = see_through(run, local, after=after)
     report: dict[str, Any] = {"id": run.id, "status": run.status(), "usage": run.usage()}
     try:
         report |= {"result": run.result()} if ended else {"questions": run.questions()}
@@ -229,8 +229,10 @@ def resume(
         if run_id is None:
             again = functools.partial(Run.resume, budget=_budget(tokens, dollars), timeout=timeout)
             return apply_to_matches(client, filters, ("failed", "cancelled"), again, "resumed")
-        resumed = client.get(run_id).resume(_budget(tokens, dollars), timeout=timeout)
-        return 0 if detach else _finish(resumed, local, json_output)
+        stopped = client.get(run_id)
+        after = None if detach else end_of(stopped)
+        stopped.resume(_budget(tokens, dollars), timeout=timeout)
+        return 0 if detach else _finish(stopped, local, json_output, after)
 
 
 @click.command()

@@ -9,6 +9,7 @@ from stretto.ledger.connection import SOCKET_TIMEOUT, Connection
 from stretto.ledger.conversations import ConversationStore
 from stretto.ledger.deletion import Deletion
 from stretto.ledger.handles import Handles
+from stretto.ledger.listeners import Listeners
 from stretto.ledger.locks import Locks
 from stretto.ledger.moves import Moves
 from stretto.ledger.news import News
@@ -37,10 +38,11 @@ class Ledger:
         self.deletion = Deletion(connection)
         self.moves = Moves(connection, self.archive)
         self.accounts = Accounts(connection)
-        self.runs = Runs(connection, codec, self.archive)
+        listeners = Listeners(connection)
+        self.runs = Runs(connection, codec, self.archive, listeners)
         self.waits = Waits(connection)
         self.tenants = TenantStore(connection)
-        self.news = News(connection)
+        self.news = News(connection, listeners)
         self.roster = Roster(connection)
         self.locks = Locks(connection)
         self.conversations = ConversationStore(connection)

@@ -46,9 +46,9 @@ class Subscription:
 
 
 class News:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, listeners: Listeners) -> None:
         self._connection = connection
-        self._listeners = Listeners(connection)
+        self._listeners = listeners
 
     @property
     def outage_timeout(self) -> float:

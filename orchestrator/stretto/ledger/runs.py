@@ -75,9 +75,9 @@ class Summary(NamedTuple):
 
 
 class Runs:
-    def __init__(self, connection: Connection, codec: Codec, archive: Archive) -> None:
+    def __init__(self, connection: Connection, codec: Codec, archive: Archive, listeners: Listeners) -> None:
         self._archive = archive
-        self._listeners = Listeners(connection)
+        self._listeners = listeners
         self._connection = connection
         self._codec = codec
         self._lock = threading.Lock()

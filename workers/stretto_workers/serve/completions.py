@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
@@ -28,10 +29,12 @@ router = APIRouter(route_class=LimitedRoute, tags=["OpenAI"])
 
 @router.get("/v1/models")
 def models(caller: Keyed) -> dict[str, Any]:
-    backend = caller.backend
-    return base.model_list(
-        [n for n in backend.settings.structures if isinstance(backend.structure(n), Agent)]
-    )
+    agents = []
+    for name in caller.backend.settings.structures:
+        with suppress(HTTPException):  # one whose workers are down must not hide the others
+            if isinstance(caller.backend.structure(name), Agent):
+                agents.append(name)
+    return base.model_list(agents)
 
 
 @router.post("/v1/chat/completions")
