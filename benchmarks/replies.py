@@ -1,6 +1,7 @@
-"""Holds 2,000 streamed replies on eleven workers for five minutes: `python -m benchmarks.replies [TOKENS_A_SECOND]`.
+"""Holds 2,000 streamed replies for five minutes: `python -m benchmarks.replies [TOKENS_A_SECOND]`.
 
-Each lasts 100 s and is replaced as it ends. Prints a JSON line every 30 s, and the CPU time of a reply at the end.
+Each lasts 100 s, on one of eleven workers, and is replaced as it ends. Prints a JSON line every 30 s, and the CPU
+time of a reply at the end.
 """
 
 import asyncio

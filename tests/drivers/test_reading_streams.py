@@ -85,16 +85,18 @@ def among(replies, on_text):
 
 
 @pytest.mark.parametrize(
-    ("replies", "on_text", "pause"),
+    ("replies", "seconds", "on_text", "pause"),
     [
-        pytest.param(1, None, 0.02, id="an idle worker hardly waits"),
-        pytest.param(200, None, 2, id="nobody reads"),
-        pytest.param(200, print, 0.1, id="someone reads"),
-        pytest.param(200, AnswerOnly(Sink()), 0.5, id="the reader says"),
+        pytest.param(1, 60, None, 0.02, id="an idle worker hardly waits"),
+        pytest.param(200, 0.1, print, 0.025, id="nor does a short reply"),
+        pytest.param(200, 60, None, 2, id="nobody reads"),
+        pytest.param(200, 60, print, 0.1, id="someone reads"),
+        pytest.param(200, 60, AnswerOnly(Sink()), 0.5, id="the reader says"),
     ],
 )
-def test_the_pause_between_reads(replies, on_text, pause):
-    with among(replies, on_text) as reply:
+def test_the_pause_between_reads(monkeypatch, replies, seconds, on_text, pause):
+    with among(replies, on_text) as reply, monkeypatch.context() as patch:
+        patch.setattr(pace, "monotonic", iter([1, 1 + seconds]).__next__)
         assert [reply.pause(), reply.pause()] == [0, pytest.approx(pause)]
 
 

@@ -137,13 +137,21 @@ def test_a_call_tells_the_provider_nothing_of_the_machine(client, provider):
 
 
 @stretto.function
-def steps_in_memory():
-    return sum(type(each).__module__ == "stretto_workers.step.step" for each in gc.get_objects())
+def steps_in_memory(collecting):
+    count = sum(type(each).__module__ == "stretto_workers.step.step" for each in gc.get_objects())
+    gc.collect()
+    (gc.enable if collecting else gc.disable)()
+    return count
 
 
 def test_a_step_that_has_ended_does_not_wait_for_the_garbage_collector(client):
+    def count(collecting):
+        task = CodeExecutionTask("count", steps_in_memory, args={"collecting": collecting}, pool="prompt")
+        return client.run(Workflow("w", [task]))
+
+    count(collecting=False)
     client.run(line(PromptTask, 20))
-    assert client.run(Workflow("w", [CodeExecutionTask("count", steps_in_memory, pool="prompt")])) <= 3
+    assert count(collecting=True) <= 3
 
 
 def test_a_starting_worker_does_not_wait_to_hear_from_the_others(new_cluster):

@@ -23,7 +23,8 @@ _FORMATS = ("mp3", "opus", "wav", "pcm")
 def _authorized(
     api_key: str, http_client: httpx2.Client, timeout: httpx2.Timeout, default_headers: Any, **_: Any
 ) -> httpx2.Client:
-    http_client.headers.update({**(default_headers or {}), "xi-api-key": api_key})
+    headers = {name: value for name, value in default_headers.items() if value is not openai.omit}
+    http_client.headers.update(headers | {"xi-api-key": api_key})
     http_client.timeout = timeout
     return http_client
 

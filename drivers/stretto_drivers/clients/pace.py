@@ -8,15 +8,16 @@ import fcntl
 import socket
 import termios
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from time import monotonic, sleep
 
 LIVE = 0.1  # seconds for which text may wait if someone is reading along
 UNREAD = 2.0  # and if nobody is
 
 _READS_A_SECOND = 50  # by all of a process's replies together, before any is made to wait longer
 _LOOK_EVERY = 0.05  # seconds
+_SHARE = 0.25  # of a reply's time so far: the most for a pause that is too short to be watched
 
 _open: set["Pace"] = set()
 
@@ -28,7 +29,7 @@ def patience_of(on_text: object) -> float:
 class Pace:
     def __init__(self, on_text: object) -> None:
         self._on_text = on_text
-        self._begun = False
+        self._began: float | None = None
         self._woken = threading.Event()
         self._socket: socket.socket | None = None  # while it is watched
         self._unread = b""  # the socket's count of bytes at the last look
@@ -36,9 +37,12 @@ class Pace:
         self._suspect_after = 1  # silent looks
 
     def pause(self) -> float:
-        """The most seconds to let text gather, now that all so far has been read. The first token never waits."""
-        begun, self._begun = self._begun, True
-        return min(patience_of(self._on_text), len(_open) / _READS_A_SECOND) if begun else 0
+        """The most seconds to let text gather, now that all so far has been read."""
+        if self._began is None:
+            self._began = monotonic()
+            return 0
+        seconds = min(patience_of(self._on_text), len(_open) / _READS_A_SECOND)
+        return seconds if seconds > LIVE else min(seconds, (monotonic() - self._began) * _SHARE)
 
     def wait(self, connection: socket.socket | None) -> None:
         if (seconds := self.pause()) > LIVE:
@@ -75,7 +79,7 @@ class _Watch:
 
     def _run(self) -> None:
         while _open:
-            time.sleep(_LOOK_EVERY)
+            sleep(_LOOK_EVERY)
             for pace in _open.copy():
                 with suppress(OSError, ValueError):  # its reader has just closed the socket
                     pace.look()

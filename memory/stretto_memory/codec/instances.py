@@ -233,10 +233,14 @@ class _Rebuilder:
         self._hint = hint
         self._found: dict[str, Any] = {}
 
+    @functools.cached_property
+    def _reachable(self) -> list[type]:
+        return classes_in(self._hint)
+
     def _find(self, name: str) -> Any:
         if name not in self._found:
             module, _, qualified = name.partition(":")
-            named = [kind for kind in classes_in(self._hint) if kind.__qualname__ == qualified]
+            named = [kind for kind in self._reachable if kind.__qualname__ == qualified]
             # The running script is `__main__` to itself, and has its file's name on a worker.
             here = (it for it in named if "__main__" in (module, it.__module__) or it.__module__ == module)
             self._found[name] = next(here, None)

@@ -103,7 +103,8 @@ class ChatCall:
             ticket.settle(reply.used, None, None)
             raise ticket.cut_off(ticket.bound)
         outcome = self.outgrown + 1 if cut else reply
-        entry = msgspec.to_builtins(outcome, builtin_types=(bytes,))  # a struct is dearer to store
+        # A struct is dearer to store, but only so does a driver's `carry` keep its types.
+        entry = outcome if reply.message.carry else msgspec.to_builtins(outcome, builtin_types=(bytes,))
         ticket.settle(reply.used, self.key, entry, self.on_text.take() if self.on_text else None)
         return outcome
 
