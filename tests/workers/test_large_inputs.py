@@ -32,5 +32,5 @@ def test_agents_in_a_map_search_the_inputs_for_handles_once(client):
         MapTask("all", list(range(20)), agent, concurrency=1, after="start"),
         CodeExecutionTask("count", count, pool="prompt", after="all"),
     ]
-    inputs = {"topic": "cats", "records": list(range(RECORDS))}
+    inputs = {"topic": "cats", "records": [{"id": n} for n in range(RECORDS)]}
     assert RECORDS <= client.run(Workflow("w", tasks), inputs, timeout=60) < 3 * RECORDS
