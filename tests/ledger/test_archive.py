@@ -283,6 +283,14 @@ def test_a_run_keeps_the_retention_that_it_started_with(bare, ledger, client):
     assert bare.redis.zscore(keys.EXPIRES, kept.id) == int(ledger.runs.meta(kept.id)["ended"]) + 3_600_000
 
 
+def test_a_run_that_is_due_to_expire_is_not_archived(ledger, start):
+    runs = [start(workflow("a"), meta={"retention": retention}) for retention in ("0", "3600000")]
+    for run in runs:
+        run.moves.cancel(run.id)
+    due, _ = ledger.archive.claim(0, 60, 3600, 10)
+    assert [each.run for each in due] == [runs[1].id]
+
+
 def test_runs_that_cannot_be_removed_do_not_hold_up_the_others(bare, ledger, start, monkeypatch):
     runs = [start(workflow("a"), meta={"retention": "0"}) for _ in range(60)]
     for run in runs:

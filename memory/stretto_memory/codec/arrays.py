@@ -10,11 +10,13 @@ from stretto_memory.codec.scalars import zone_of
 Parts = tuple[str, list[Any]]
 
 
-@functools.lru_cache(1024)
-def library_of(kind: type) -> str | None:
+def _library_of(kind: type) -> str | None:
     """Either "numpy" or "pandas", for their classes and those derived from them."""
     roots = (str(base.__module__).partition(".")[0] for base in kind.__mro__)
     return next((root for root in roots if root in ("numpy", "pandas")), None)
+
+
+library_of: Callable[[type], str | None] = functools.lru_cache(1024)(_library_of)
 
 
 def python_scalar(value: Any) -> Any:

@@ -9,11 +9,12 @@ for _, id in ipairs(ids) do
   if redis.call('HSETNX', key, 'retention', request.retention) == 1 then
     redis.call('ZADD', KEY.EXPIRES, ended + request.retention, id)
   end
-  local settled = true
+  -- One that is due to expire would be written while it is removed, and leave folders behind.
+  local worth_it = (tonumber(redis.call('ZSCORE', KEY.EXPIRES, id)) or math.huge) > now
   for _, part in ipairs(request.unsettled) do
-    settled = settled and redis.call('EXISTS', key .. ':' .. part) == 0
+    worth_it = worth_it and redis.call('EXISTS', key .. ':' .. part) == 0
   end
-  if settled then
+  if worth_it then
     local digest, kinds = stamp(request.parts)
     due[#due + 1] = { run = id, attempt = redis.call('HINCRBY', key, 'archivings', 1), stamp = digest, kinds = kinds }
   end
