@@ -90,7 +90,7 @@ def among(replies, on_text):
         pytest.param(1, 60, None, 0.02, id="an idle worker hardly waits"),
         pytest.param(200, 0.1, print, 0.025, id="nor does a short reply"),
         pytest.param(200, 60, None, 2, id="nobody reads"),
-        pytest.param(200, 60, print, 0.1, id="someone reads"),
+        pytest.param(200, 60, print, 0.125, id="someone reads"),
         pytest.param(200, 60, AnswerOnly(Sink()), 0.5, id="the reader says"),
     ],
 )

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic, sleep
 
-LIVE = 0.1  # seconds for which text may wait if someone is reading along
+LIVE = 0.125  # seconds for which text may wait if someone is reading along
 UNREAD = 2.0  # and if nobody is
 
 _READS_A_SECOND = 50  # by all of a process's replies together, before any is made to wait longer
