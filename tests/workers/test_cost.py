@@ -1,6 +1,7 @@
 """What a step costs Redis, counted rather than timed."""
 
 import gc
+import os
 import sys
 import threading
 
@@ -11,7 +12,7 @@ import stretto
 from stretto import CodeExecutionTask, MapTask, PromptTask, Workflow
 from stretto.ledger import scripts
 from tests.support.cluster import until
-from tests.support.functions import step, tally
+from tests.support.functions import scheduling_policy, step, tally
 
 pytestmark = pytest.mark.long
 
@@ -122,6 +123,19 @@ def test_a_busy_worker_keeps_a_code_join_but_sends_a_models(cluster, tmp_path):
     assert messages(PromptTask("join", "{{ a + b }}")) == 3
     (tmp_path / "go").touch()
     busy.result()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the policies are Linux's")
+def test_only_a_busy_workers_threads_stop_preempting(new_cluster, tmp_path):
+    cluster = new_cluster().pools("prompt")
+    policy = Workflow("policy", [step("policy", scheduling_policy)])
+    held = [step(f"s{n}", tally, folder=str(tmp_path), until="go") for n in range(20)]
+    busy = cluster.client.submit(Workflow("busy", held))
+    until(lambda: len(list(tmp_path.iterdir())) == 20)
+    assert cluster.client.run(policy) == os.SCHED_BATCH
+    (tmp_path / "go").touch()
+    busy.result()
+    assert {cluster.client.run(policy) for _ in range(25)} == {os.SCHED_OTHER}
 
 
 def test_streamed_calls_reuse_their_connection(client, provider):
