@@ -12,7 +12,7 @@ import stretto
 from stretto import CodeExecutionTask, MapTask, PromptTask, Workflow
 from stretto.ledger import scripts
 from tests.support.cluster import until
-from tests.support.functions import scheduling_policy, step, tally
+from tests.support.functions import executions, scheduling_policy, step, tally
 
 pytestmark = pytest.mark.long
 
@@ -131,7 +131,7 @@ def test_only_a_busy_workers_threads_stop_preempting(new_cluster, tmp_path):
     policy = Workflow("policy", [step("policy", scheduling_policy)])
     held = [step(f"s{n}", tally, folder=str(tmp_path), until="go") for n in range(20)]
     busy = cluster.client.submit(Workflow("busy", held))
-    until(lambda: len(list(tmp_path.iterdir())) == 20)
+    until(lambda: all(executions(tmp_path, task.id) for task in held))
     assert cluster.client.run(policy) == os.SCHED_BATCH
     (tmp_path / "go").touch()
     busy.result()

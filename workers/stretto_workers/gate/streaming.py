@@ -14,6 +14,7 @@ from stretto_workers.step.step import Step
 
 TICK = 0.05  # seconds between writes for a run that has a listener
 LONGEST_STRIDE = 16  # ticks between writes for one that has none. Powers of two fall on the same ticks.
+UNHEARD_FROM = 8  # the stride from which a reply is hardly read
 
 
 class TokenStream:
@@ -33,7 +34,7 @@ class TokenStream:
     @property
     def patience(self) -> float:
         """Seconds for which the driver may leave text unread."""
-        return UNREAD if self.stride == LONGEST_STRIDE else LIVE
+        return UNREAD if self.stride >= UNHEARD_FROM else LIVE
 
     def restart(self) -> None:
         """The gate is asking again, of a fallback or with more room."""
@@ -50,7 +51,7 @@ class TokenStream:
 
     def is_due(self, tick: int) -> bool:
         """One that is hardly read is due with no text too, to learn whether a listener has come."""
-        return tick % self.stride == 0 and (bool(self._pieces) or self.stride == LONGEST_STRIDE)
+        return tick % self.stride == 0 and (bool(self._pieces) or self.stride >= UNHEARD_FROM)
 
 
 class _Writer:
