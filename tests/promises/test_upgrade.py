@@ -49,7 +49,7 @@ def test_an_interrupted_upgrade_goes_on_and_leaves_format_1_nothing_to_find(old)
     assert point > 3 and ledger.upgrade() == 0
     check_ledger(old.redis)
     events = {run.id: list(ledger.runs.all_events(run.id)) for run in old.client.runs()}
-    assert len(events) == count == len(archive_all(ledger)) + 1
+    assert len(events) == count == len(archive_all(ledger, retention=1e10)) + 1  # they ended long ago
     assert {run.id: list(ledger.runs.all_events(run.id)) for run in old.client.runs()} == events
     assert old.client.get(key="finished").outputs()["large"] == "x" * 70000
     new = HandRun(ledger, workflow("a", "b", timeout=60))

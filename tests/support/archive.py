@@ -20,13 +20,13 @@ _READ = {
 }
 
 
-def archive_all(ledger):
+def archive_all(ledger, retention=3600):
     """Archive every ended run now, even one that a dead worker had claimed. Gives their ids."""
     redis, now = ledger._connection.redis, ledger.now()
     for run_id in redis.zrange(keys.UNARCHIVED, 0, -1):
         if redis.hget(keys.run(run_id.decode()), "archivings") or redis.zscore(keys.UNARCHIVED, run_id) > now:
             redis.zadd(keys.UNARCHIVED, {run_id: 0}, xx=True)
-    claimed, _ = ledger.archive.claim(0, 0.001, 3600, 1000)
+    claimed, _ = ledger.archive.claim(0, 0.001, retention, 1000)
     return [due.run for due in claimed if ledger.archive.store(due, 0.001)]
 
 
