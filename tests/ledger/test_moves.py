@@ -217,6 +217,25 @@ def test_an_error_in_a_script_names_its_file_and_line(bare):
         bare.connection.evaluate(script, {})
 
 
+def test_a_script_defines_only_the_functions_that_a_call_uses(bare):
+    source = [
+        "use('run') if request.tenant then weight_of(request.tenant) end",
+        "local made = 0 for _ in pairs(defined) do made = made + 1 end return made",
+    ]
+    script = scripts.build([scripts.Line("test", line) for line in source])
+    assert [bare.connection.evaluate(script, request) for request in ({"tenant": "acme"}, {})] == [2, 1]
+
+
+@pytest.mark.parametrize("name", sorted(file.stem for file in scripts.LUA.glob("*.lua")))
+def test_redis_can_load_each_script(bare, name):
+    assert bare.redis.script_load(scripts.script(name).source) == scripts.script(name).sha
+
+
+def test_a_local_may_not_hide_a_function_of_the_library():
+    with pytest.raises(AssertionError, match=r"mine\.lua:1 .* count"):
+        scripts.build([scripts.Line("mine.lua:1", "local first, count = 1, 2 return count")])
+
+
 def test_the_story_of_transitions_is_recorded_and_checked(start, bare):
     start(ONE).finish("a")
     assert bare.redis.lrange(moves.STORY, 0, -1) == [b"pending ready", b"ready running", b"running succeeded"]

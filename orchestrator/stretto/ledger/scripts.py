@@ -1,8 +1,9 @@
 """Builds each move's script from its file in lua/ and the parts of lua/lib/ that it uses.
 
-Redis has no `require`, and runs a whole script for each call, so a script holds nothing that it does not need.
-The library's files define globals, which become locals here. A top-level value there may use only those above
-it in its own file.
+Redis has no `require`, and runs a whole script for each call. So a script holds nothing that it cannot need, and
+defines a function only when it first uses it: a move pays nothing for tenants or failures that it does not meet.
+The library's files define globals. Here its values become locals, and its functions entries of a table, so no
+local may have a function's name. A top-level value may use only those above it in its own file.
 """
 
 import functools
@@ -22,7 +23,10 @@ LUA = Path(__file__).with_name("lua")
 _DEFINITION = re.compile(r"function (\w+)\(|(\w+(?:, \w+)*) = ")
 _COMMENT_OR_TEXT = re.compile(r"--.*|'[^']*'")
 _VARIABLE = re.compile(r"(?<![\w)\]]\.)\b[A-Za-z_]\w*")
+_MENTION = re.compile(rf"{_COMMENT_OR_TEXT.pattern}|{_VARIABLE.pattern}\b(?! = )")  # not a table's key
+_LOCALS = re.compile(r"\blocal ([\w, ]+)")
 _SCHEMA_NAME = re.compile(r"\b(KEY|PART|FIELD)\.([A-Z_]+)\b")
+_ON_FIRST_USE = "{ __index = function(_, n) defined[n] = define(n) return defined[n] end }"
 
 
 class Line(NamedTuple):
@@ -54,9 +58,35 @@ def build(move: list[Line]) -> Script:
         found = set(_variables(unread.pop())) & library.keys() - used
         used |= found
         unread += [library[name] for name in found]
-    blocks = {lines[0].place: lines for name, lines in library.items() if name in used}
-    head = [Line(move[0].place, f"local {', '.join(sorted(used))}")] if used else []
-    return Script([*head, *(line for lines in blocks.values() for line in lines), *move])
+    functions = sorted(name for name in used if library[name][0].text.startswith("function "))
+    values = {name: lines for name, lines in library.items() if name in used and name not in functions}
+    blocks, top = {lines[0].place: lines for lines in values.values()}, move[0].place
+    lines = [
+        Line(top, f"local {', '.join(['defined', *values])} local function define(number)"),
+        *(_pick([library[name] for name in functions]) if functions else ()),
+        Line(top, f"end defined = setmetatable({{}}, {_ON_FIRST_USE})"),
+        *(line for lines in blocks.values() for line in lines),
+        *move,
+    ]
+    entries = {name: f"defined[{number}]" for number, name in enumerate(functions)}
+    return Script([_with_entries(line, entries) for line in lines])
+
+
+def _pick(functions: list[list[Line]], first: int = 0) -> list[Line]:
+    """Lua that finds the function with this `number` by bisection, and returns it."""
+    (place, text), *body = functions[0]
+    if len(functions) == 1:
+        return [Line(place, f"return function({text.partition('(')[2]}"), *body]
+    half = len(functions) // 2
+    below, above = _pick(functions[:half], first), _pick(functions[half:], first + half)
+    test = Line(place, f"if number < {first + half} then")
+    return [test, *below, Line(place, "else"), *above, Line(place, "end")]
+
+
+def _with_entries(line: Line, entries: dict[str, str]) -> Line:
+    for name in _VARIABLE.findall(" ".join(_LOCALS.findall(line.text))):
+        assert name not in entries, f"{line.place} has a local with the name of the function {name}"
+    return line._replace(text=_MENTION.sub(lambda found: entries.get(found[0], found[0]), line.text))
 
 
 def read(file: Path) -> list[Line]:

@@ -4,9 +4,9 @@ local found, floors = {}, {}
 for _, indexes in ipairs(request.groups) do
   local smallest, size = indexes[1], math.huge
   for _, index in ipairs(#indexes > 1 and indexes or {}) do
-    local count = redis.call('ZLEXCOUNT', index, request.oldest, request.newest)
-    if count < size then
-      smallest, size = index, count
+    local within = redis.call('ZLEXCOUNT', index, request.oldest, request.newest)
+    if within < size then
+      smallest, size = index, within
     end
   end
   local entries = redis.call('ZREVRANGEBYLEX', smallest, request.newest, request.oldest, 'LIMIT', 0, request.count)
