@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import hiredis
 import msgspec
 
 from stretto.config import redact
@@ -47,7 +48,9 @@ def holding_replicas(send: Callable[..., Any], wanted: int) -> int:
 
 
 def _execute(connection: Any, *command: Any) -> Any:
-    connection.send_command(*command)
+    connection.send_packed_command(
+        [hiredis.pack_command(command)]
+    )  # `send_command` would encode each part first
     return connection.read_response()  # any failure but an error reply disconnects it
 
 
@@ -209,7 +212,7 @@ class Connection:
         given = list(data.values()) if data else ()
         packed, *values = self.evaluate(scripts.script(name), request, given, name not in _READING)
         reply = msgspec.msgpack.decode(packed, type=result)
-        if values and isinstance(reply, Claimed | JournalPage):
+        if values and isinstance(reply, (Claimed, JournalPage)):
             reply.values = values[0]
         return reply
 
@@ -223,11 +226,11 @@ class Connection:
     ) -> Any:
         packed = msgspec.msgpack.encode(request)
 
-        def run(execute: Callable[..., Any]) -> Any:
+        def run(connection: Any) -> Any:
             try:
-                return execute("EVALSHA", script.sha, 0, packed, *values)
+                return _execute(connection, "EVALSHA", script.sha, 0, packed, *values)
             except self.errors.NoScriptError:
-                return execute("EVAL", script.source, 0, packed, *values)
+                return _execute(connection, "EVAL", script.source, 0, packed, *values)
 
         def send(_: Any) -> Any:
             # Connections of its own, because the pool's checks cost more than a step's own work.
@@ -237,11 +240,10 @@ class Connection:
             except IndexError:
                 pool = self.redis.connection_pool
                 connection = pool.connection_class(**pool.connection_kwargs)
-            execute = functools.partial(_execute, connection)
             try:
                 if confirm and self.replicas:
-                    return self._replicated(execute, lambda: run(execute))
-                return run(execute)
+                    return self._replicated(functools.partial(_execute, connection), lambda: run(connection))
+                return run(connection)
             finally:
                 kept.append(connection)
 

@@ -12,7 +12,7 @@ if path then
   local step = edit('steps', path)
   local field = step.wait.field
   leave_index(path, step)
-  store_field(path, field, ARGV[2])
+  store_entry(path, field, ARGV[2])
   emit('signal', path, { name = request.name })
   make_ready(path, step)
 elseif tonumber(unread or 0) >= request.most then

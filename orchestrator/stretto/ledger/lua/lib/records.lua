@@ -32,15 +32,24 @@ function edit(kind, name, fresh)
   return record
 end
 
+-- `command` on the hash `name`, in as few calls as Lua's stack allows. It is not called with no `arguments`.
+function call_with(command, name, arguments)
+  for first = 1, #arguments, 1000 do
+    redis.call(command, name, unpack(arguments, first, math.min(first + 999, #arguments)))
+  end
+end
+
 function reply(result, values)
   for _, act in ipairs(last_acts) do
     act()
   end
   for id, each in pairs(runs) do
     for kind, records in pairs(each.changed) do
+      local packed = {}
       for name, record in pairs(records) do
-        redis.call('HSET', KEY.RUN .. id .. PARTS[kind], name, cmsgpack.pack(record))
+        packed[#packed + 1], packed[#packed + 2] = name, cmsgpack.pack(record)
       end
+      call_with('HSET', KEY.RUN .. id .. PARTS[kind], packed)
     end
   end
   result.ready, result.unfinished = ready, unfinished
@@ -56,26 +65,31 @@ function journal_slot(n, path)
   return FIELD.JOURNAL_INDEX .. n .. ':' .. (path or request.path)
 end
 
-function store_field(path, field, value)
+-- Stores an entry in the journal of the step at `path`.
+function store_entry(path, field, value)
   local data = key .. PART.DATA
-  if path and field == FIELD.TRANSCRIPT .. path then
-    field = FIELD.TRANSCRIPT_PAGE .. redis.call('HINCRBY', data, field, 1) .. ':' .. path
-  end
-  if redis.call('HSET', data, field, value) == 1 and field:sub(1, #FIELD.JOURNAL) == FIELD.JOURNAL then
+  if redis.call('HSET', data, field, value) == 1 then
     redis.call('HSET', data, journal_slot(redis.call('HINCRBY', data, journal_slot(0, path), 1), path), field)
   end
 end
 
 -- Stores the request's binary arguments under the names in `request.fields`.
 function store()
+  local data, path, others = key .. PART.DATA, request.path, {}
+  local transcript = path and FIELD.TRANSCRIPT .. path
   for n, field in ipairs(request.fields or {}) do
-    store_field(request.path, field, ARGV[n + 1])
+    if field == transcript then
+      field = FIELD.TRANSCRIPT_PAGE .. redis.call('HINCRBY', data, field, 1) .. ':' .. path
+    end
+    if field:sub(1, #FIELD.JOURNAL) == FIELD.JOURNAL then
+      store_entry(path, field, ARGV[n + 1])
+    else
+      others[#others + 1], others[#others + 2] = field, ARGV[n + 1]
+    end
   end
+  call_with('HSET', data, others)
 end
 
 function forget()
-  local names = request.forget or {}
-  for first = 1, #names, 1000 do
-    redis.call('HDEL', key .. PART.DATA, unpack(names, first, math.min(first + 999, #names)))
-  end
+  call_with('HDEL', key .. PART.DATA, request.forget or {})
 end

@@ -36,7 +36,7 @@ function take_signal(name, field)
     redis.call('HDEL', key .. PART.DATA, kept)
     redis.call('HSET', key .. PART.DATA, FIELD.INBOX .. name, cmsgpack.pack(inbox))
     redis.call('HINCRBY', key, 'unread_signals', -1)
-    store_field(request.path, field, value)
+    store_entry(request.path, field, value)
   end
   return value
 end
