@@ -300,14 +300,32 @@ def test_large_arrays_that_differ_in_the_middle_have_different_identities():
     assert values.identity(one) != values.identity(other)
 
 
+@pytest.mark.parametrize(
+    ("value", "hint", "expected"),
+    [
+        ([1, 2], list[int], [1, 2]),
+        ([1, "2"], list[int], [1, 2]),
+        ([1, 2], set[int], {1, 2}),
+        (["2027-01-02"], list[dt.date], [dt.date(2027, 1, 2)]),
+        (2, float, 2),
+        (2**53 + 1, float, float(2**53)),
+    ],
+)
+def test_a_list_or_a_number_is_converted_only_where_it_does_not_fit(value, hint, expected):
+    found = convert(value, hint)
+    assert repr(found) == repr(expected)
+    assert found is not value or hint is float
+
+
 def test_plain_values_and_plain_functions_import_no_heavy_library():
     script = (
         "import sys, stretto, datetime\n"
         "from stretto_memory.values import Codec\n"
         "from stretto_workers.pools.code.invoke import invoke\n"
         "@stretto.function\n"
-        "def f(a: int, b: dict, c: datetime.date): return a\n"
-        "invoke('__main__.f', (), Codec(None).copy({'a': 1, 'b': {}, 'c': datetime.date.today()}), dict, None)\n"
+        "def f(a: int, b: dict, c: datetime.date, d: list[str], e: float): return a\n"
+        "given = {'a': 1, 'b': {}, 'c': datetime.date.today(), 'd': ['x'], 'e': 0}\n"
+        "invoke('__main__.f', (), Codec(None).copy(given), dict, None)\n"
         "print({'pydantic', 'numpy', 'pandas'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

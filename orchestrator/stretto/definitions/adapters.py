@@ -9,6 +9,7 @@ import decimal
 import functools
 import uuid
 from collections.abc import Callable, Iterator
+from types import GenericAlias
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 
 import msgspec
@@ -16,7 +17,7 @@ import msgspec
 from stretto_drivers.errors import StrettoError
 from stretto_memory.artifacts import Artifact
 from stretto_memory.codec import arrays, json_data
-from stretto_memory.codec.instances import classes_in, is_member, is_model, is_record, rebuilt
+from stretto_memory.codec.instances import SCALARS, classes_in, is_member, is_model, is_record, rebuilt
 from stretto_memory.codec.scalars import FORMS
 
 if TYPE_CHECKING:
@@ -84,8 +85,10 @@ def convert(value: Any, hint: Any) -> Any:
 
     An instance of a user's class comes back as it was sent. Anything else is validated.
     """
-    if hint is Any or (hint in (dict, list) and isinstance(value, hint)) or type(value) is hint:
+    if _already_is(value, hint):
         return value
+    if _is_list_of_scalars(value, hint):
+        return list(value)
     value = rebuilt(value, hint)
     if hint is str and isinstance(value, _TEXTUAL):
         return json_data.to_data(value)
@@ -100,6 +103,18 @@ def convert(value: Any, hint: Any) -> Any:
     if isinstance(found, Iterator):  # pydantic checks an Iterable lazily, and allows one pass
         return convert(value, list[get_args(hint)[0]] if get_args(hint) else list)  # type: ignore[misc]
     return value if is_plain(hint) and _holds(value, found) else found
+
+
+def _already_is(value: Any, hint: Any) -> bool:
+    if hint is float and type(value) is int:
+        return abs(value) <= 2**53  # so that it equals its float
+    return hint is Any or type(value) is hint or (hint in (dict, list) and isinstance(value, hint))
+
+
+def _is_list_of_scalars(value: Any, hint: Any) -> bool:
+    if type(value) is not list or type(hint) is not GenericAlias or hint.__origin__ is not list:
+        return False
+    return all(kind is hint.__args__[0] and kind in SCALARS for kind in set(map(type, value)))
 
 
 def convert_json(data: Any, hint: Any, resolve: Resolve | None = None) -> Any:

@@ -19,9 +19,10 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
                 msgspec.structs.force_setattr(self, name, role.normalise(value))
 
     def _with_role(self, wanted: str) -> Iterator[Any]:
-        for name, role in roles(type(self)).items():
-            if role.name == wanted:
-                yield from _leaves(getattr(self, name))
+        leaves: list[Any] = []
+        for name in _fields_with(type(self), wanted):
+            _add_leaves(getattr(self, name), leaves)
+        return iter(leaves)
 
     def _references_in(self, role: str) -> Iterator[Reference]:
         for text in self._with_role(role):
@@ -60,12 +61,17 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
         return iter(())
 
 
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list | tuple):
+def _add_leaves(value: Any, leaves: list[Any]) -> None:
+    if isinstance(value, (dict, list, tuple)):
         for part in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(part)
+            _add_leaves(part, leaves)
     elif value is not None:
-        yield value
+        leaves.append(value)
+
+
+@functools.cache
+def _fields_with(kind: type[Definition], role: str) -> list[str]:
+    return [name for name, found in roles(kind).items() if found.name == role]
 
 
 @functools.cache

@@ -36,6 +36,7 @@ class Parameters(NamedTuple):
     others: Parameter | None  # **keywords
     context: str | None  # the one that is annotated with Context or AsyncContext
     context_class: Any = None
+    by_keyword: bool = False  # a call may give them all by name, and needs no check first
 
     def find(self, key: str) -> Parameter | None:
         return self.named.get(key) or next((each for each in self.named.values() if each.key == key), None)
@@ -44,7 +45,8 @@ class Parameters(NamedTuple):
 @functools.cache
 def parameters_of(function: Callable[..., Any]) -> Parameters:
     named, others, context, kind = {}, None, None, None
-    for name, parameter in inspect.signature(function).parameters.items():
+    declared = _signature(function).parameters
+    for name, parameter in declared.items():
         hint = resolved(parameter.annotation, function)
         if parameter.kind is parameter.VAR_KEYWORD:
             others = Parameter(name, hint, EMPTY)
@@ -52,7 +54,12 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
             context, kind = context or name, kind or found
         elif parameter.kind is not parameter.VAR_POSITIONAL:
             named[name] = _parameter(name, hint, parameter.default)
-    return Parameters(named, others, context, kind)
+    positional = any(each.kind is each.POSITIONAL_ONLY for each in declared.values())
+    return Parameters(named, others, context, kind, not positional and not _has_required_field(named))
+
+
+def _has_required_field(named: Mapping[str, Parameter]) -> bool:
+    return any(each.fields and each.required for each in named.values())
 
 
 def context_class(hint: Any) -> Any:
@@ -144,11 +151,13 @@ def bind(
     context: Callable[[], Any],
 ) -> tuple[list[Any], dict[str, Any]]:
     """The arguments of a call, with the context in its place, and by position what must be."""
-    parameters, signature = parameters_of(function), _signature(function)
-    waiting, args, kwargs = list(positional), [], dict(named)
+    parameters, kwargs = parameters_of(function), dict(named)
     if parameters.context:
         kwargs[parameters.context] = context()
-    for key, parameter in signature.parameters.items():
+    if parameters.by_keyword and not positional:
+        return [], kwargs
+    waiting, args = list(positional), []
+    for key, parameter in _signature(function).parameters.items():
         if parameter.kind > parameter.POSITIONAL_OR_KEYWORD:
             break
         if waiting and key != parameters.context:
@@ -158,7 +167,7 @@ def bind(
                 break
             args.append(kwargs.pop(key, parameter.default))
     args += waiting
-    if any(each.fields and each.required for each in parameters.named.values()):
+    if _has_required_field(parameters.named):
         check_arguments(name, function, args, kwargs)  # or the Field itself would be passed as the default
     return args, kwargs
 
@@ -181,6 +190,8 @@ def check_arguments(
 
 def by_name(function: Callable[..., Any], positional: Sequence[Any]) -> tuple[dict[str, Any], list[Any]]:
     """Positional arguments under their parameters' names, and those that are left for *args."""
+    if not positional:
+        return {}, []
     kinds = _signature(function).parameters
     names = [
         key for key in parameters_of(function).named if kinds[key].kind < inspect.Parameter.VAR_POSITIONAL
