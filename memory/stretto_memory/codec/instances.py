@@ -167,7 +167,7 @@ def parts_of(value: Any) -> Iterable[Any]:
         return [*value.values(), *value._exact.values()] if isinstance(value, Record) else value.values()
     if isinstance(value, types.SimpleNamespace):
         return vars(value).values()
-    return value if isinstance(value, list | tuple | set | frozenset | deque) else ()
+    return value if isinstance(value, (list, tuple, set, frozenset, deque)) else ()
 
 
 def with_parts(value: Any, change: Callable[[Any], Any]) -> Any:

@@ -30,6 +30,7 @@ _KNOWN = (
     uuid.UUID,
 )
 _LONGEST_RANGE = 10**6  # a range takes no room, and its list may take all there is
+_LONGEST_INTEGER = 14_000  # bits. Python refuses to print thousands of digits.
 _PLAIN = frozenset({type(None), bool, float})
 
 
@@ -41,16 +42,20 @@ def readable(text: str) -> str:
 def to_data(value: Any, other: Callable[[Any], Any] = str) -> Any:
     """Lists, dicts with text keys, and JSON's scalars. `other` gives those for a handle or an unknown type."""
     kind = type(value)
-    if kind in _PLAIN:
+    if kind in _PLAIN or (kind is int and value.bit_length() < _LONGEST_INTEGER):
         return value
+    if kind is str:
+        return readable(value)
     if kind is list:
         return [to_data(each, other) for each in value]
+    if kind is dict:
+        return {_key_of(key, other): to_data(each, other) for key, each in value.items()}
     if isinstance(value, enum.Enum):
         return to_data(value.value, other)
     if isinstance(value, str):
         return readable(str.__str__(value))
-    if isinstance(value, int):  # Python refuses to print thousands of digits
-        return int(value) if value.bit_length() < 14_000 else str(decimal.Decimal(value))
+    if isinstance(value, int):
+        return int(value) if value.bit_length() < _LONGEST_INTEGER else str(decimal.Decimal(value))
     if isinstance(value, Mapping):
         return {_key_of(key, other): to_data(each, other) for key, each in value.items()}
     if kind in _KNOWN or isinstance(value, memoryview):
@@ -79,7 +84,7 @@ def _simpler(value: Any, other: Callable[[Any], Any]) -> Any:
 
 
 def _key_of(key: Any, other: Callable[[Any], Any]) -> str:
-    if key is None or type(key) is tuple:
+    if key is None or type(key) in (str, tuple):
         return readable(str(key))
     return shown if isinstance(shown := to_data(key, other), str) else msgspec.json.encode(shown).decode()
 

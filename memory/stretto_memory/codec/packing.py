@@ -87,13 +87,13 @@ class _Packer:
         if kind is list:
             if native.issuperset(map(type, value)):
                 return value
-            return [self._at(place, part) for place, part in enumerate(value)]
+            return [part if type(part) in native else self._at(n, part) for n, part in enumerate(value)]
         if kind is dict:
             if not native.issuperset(map(type, value)) and not all(map(self._is_native, value)):
                 return self._formed(scalars.ANY_KEYS, value)
             if native.issuperset(map(type, value.values())):
                 return value
-            return {key: self._at(key, part) for key, part in value.items()}
+            return {key: part if type(part) in native else self._at(key, part) for key, part in value.items()}
         if kind is int or kind is str:
             form = scalars.LONG_INTEGER if kind is int else scalars.RAW_TEXT
             return value if self._is_native(value) else self._formed(form, value)

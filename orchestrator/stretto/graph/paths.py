@@ -11,6 +11,8 @@ _VISIT = re.compile(r"//\d+")
 
 def split(path: str) -> tuple[str, str]:
     """The scope and the task id."""
+    if "/" not in path:
+        return "", path
     before, marker, number = path.rpartition("//")
     if marker and number.isdigit():
         path = before

@@ -23,7 +23,7 @@ from stretto.templates.syntax import bare_name, excerpt, is_template
 from stretto_drivers.errors import StrettoError
 from stretto_memory.artifacts import Artifact
 from stretto_memory.codec import arrays, json_data
-from stretto_memory.codec.instances import is_record, with_parts
+from stretto_memory.codec.instances import SCALARS, is_record, with_parts
 from stretto_memory.errors import LimitExceeded
 
 Lookup = Callable[[str], Any]
@@ -65,8 +65,10 @@ def _printable(value: Any) -> Any:
 def _text(value: Any) -> str:
     if isinstance(value, str):
         return value
+    if isinstance(value, _COLLECTIONS):
+        return _to_json(value)
     table = arrays.library_of(type(value)) is not None and getattr(value, "ndim", 0) > 0
-    if isinstance(value, _COLLECTIONS) or table or is_record(type(value)) or hasattr(value, "__next__"):
+    if table or is_record(type(value)) or hasattr(value, "__next__"):
         return _to_json(value)
     _refuse_method(value)
     return str(json_data.to_data(value) if isinstance(value, int) else value)
@@ -163,6 +165,8 @@ _compile = functools.lru_cache(maxsize=4096)(_Compiled)
 
 def _defined(value: Any) -> Any:
     """A copy of `value`, failing on any part of it that is missing."""
+    if type(value) in SCALARS:
+        return value
     if isinstance(value, jinja2.Undefined):
         value._fail_with_undefined_error()
     _refuse_method(value)
@@ -210,7 +214,7 @@ def evaluate(value: Any, lookup: Lookup) -> Any:
     """Render the strings in `value`. One that is a single expression gives its value, as a copy."""
     if isinstance(value, str):
         return _run(value, lookup, typed=True) if is_template(value) else value
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [evaluate(part, lookup) for part in value]
     if isinstance(value, Mapping):
         return {key: evaluate(part, lookup) for key, part in value.items()}

@@ -3,11 +3,12 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
 
+from stretto.ledger.schema.rows import Marked
 from stretto.services import Services
 from stretto.transport.dispatch import StepMessage
+from stretto_workers.runtime.execution import execute
+from stretto_workers.step.step import Step
 
 TIMEOUT = 0.05  # seconds that one message's independent steps may spend executing, all together
 
@@ -39,13 +40,12 @@ class BatchWatch:
         self._executing: dict[Batch, float] = {}
         self._busy = threading.Event()
 
-    @contextmanager
-    def watching(self, batch: Batch) -> Iterator[None]:
+    def execute(self, batch: Batch, step: Step) -> Marked:
         started = self._executing[batch] = time.monotonic()
         if not self._busy.is_set():
             self._busy.set()
         try:
-            yield
+            return execute(step)
         finally:
             del self._executing[batch]
             batch.spent += time.monotonic() - started

@@ -87,7 +87,7 @@ def _marked(step: Step, output: Any) -> Marked:
     """A private output that is only a handle is no secret itself: the mark is on the handle."""
     task = step.task
     private = (step.private or task.private) and not task.declassify
-    if task.off_prompt or isinstance(output, bytes | bytearray | memoryview):
+    if task.off_prompt or isinstance(output, (bytes, bytearray, memoryview)):
         output = step.memory.keep(output)
     if private or task.declassify:
         output = map_artifacts(output, lambda artifact: artifact.replace(private=private))

@@ -19,13 +19,11 @@ class Leases:
     def __len__(self) -> int:
         return len(self._held)
 
-    @contextmanager
-    def holding(self, step: Step) -> Iterator[None]:
+    def hold(self, step: Step) -> None:
         self._held[step.attempt] = step
-        try:
-            yield
-        finally:
-            del self._held[step.attempt]
+
+    def drop(self, step: Step) -> None:
+        del self._held[step.attempt]
 
     @contextmanager
     def keeping(self, attempt: Attempt) -> Iterator[None]:

@@ -3,8 +3,7 @@
 import itertools
 import random
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 
 from stretto.errors import RunNotFound
 from stretto.graph import paths, rules
@@ -111,23 +110,22 @@ class _Runner:
         step = Step(self.worker.resources, attempt, self.graph, claim.step, claim.scope, fetched)
         step.stored_tags = claim.tags
         started = time.monotonic()
-        with self.worker.leases.holding(step):
-            try:
-                if step.row.skip:
-                    self._skip(step, step.row.skip)
-                    return False, None, None
-                watch = (
-                    self.worker.batches.watching(self.batch) if self.message.independent else nullcontext()
-                )
-                self._fetch_rest(step)
-                with self._isolated(step), watch:
-                    output = execute(step)
-                following, reply = self._commit(step, output)
-            except BaseException as cause:  # a user's function may raise SystemExit
-                outcomes.record(step, cause, self.worker.reaper)
+        self.worker.leases.hold(step)
+        try:
+            if step.row.skip:
+                self._skip(step, step.row.skip)
                 return False, None, None
-            finally:
-                step.unbind()
+            self._fetch_rest(step)
+            suspect = step.row.crashes >= SUSPECT_AFTER
+            following, reply = self._commit(
+                step, self._execute_alone(step) if suspect else self._execute(step)
+            )
+        except BaseException as cause:  # a user's function may raise SystemExit
+            outcomes.record(step, cause, self.worker.reaper)
+            return False, None, None
+        finally:
+            step.unbind()
+            self.worker.leases.drop(step)
         self._publish(reply, following)
         if reply.outcome == "stale":
             step.log.info("result refused: the step was cancelled, or another attempt has it")
@@ -152,16 +150,15 @@ class _Runner:
         with self.worker.leases.keeping(attempt) if attempt else nullcontext():
             self.services.dispatcher.send(reply.ready)
 
-    @contextmanager
-    def _isolated(self, step: Step) -> Iterator[None]:
+    def _execute(self, step: Step) -> Marked:
+        return self.worker.batches.execute(self.batch, step) if self.message.independent else execute(step)
+
+    def _execute_alone(self, step: Step) -> Marked:
         """Steps that were running in several crashes take turns, so that only the guilty one is blamed."""
-        if step.row.crashes < SUSPECT_AFTER:
-            yield
-            return
         if not self.worker.suspect.acquire(blocking=False):
             raise Defer(random.uniform(0.1, 1))
         try:
-            yield
+            return self._execute(step)
         finally:
             self.worker.suspect.release()
 

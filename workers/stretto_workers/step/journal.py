@@ -50,6 +50,8 @@ class Journal:
     @property
     def fields(self) -> set[str]:
         """What the commit removes: the entries and their index."""
+        if not (self._read or self._used):
+            return set()
         entries, slots, _ = self._read[0] if self._read else ({}, 0, True)
         used = self._used.copy()
         slots += len(used.difference(entries))

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -27,7 +27,7 @@ class Transcript:
         self._number = number
         self._changes: dict[str, dict[str, Any]] = {}
         self._carried: dict[str, bytes] = {}
-        self._known: Counter[Hashable] = Counter()  # the messages that need no writing
+        self._known: defaultdict[Hashable, int] = defaultdict(int)  # the messages that need no writing
         self._system = ""
         self._lock = threading.Lock()
 
@@ -54,11 +54,12 @@ class Transcript:
         """These are on record, here or in a conversation, so a call that sends them does not repeat them."""
         if self.kept:
             with self._lock:
-                self._known.update(map(_identity, messages))
+                for message in messages:
+                    self._known[_identity(message)] += 1
 
     def news_in(self, request: ChatRequest) -> dict[str, Any]:
         """The fields of an entry for what `request` has that is not on record yet. From now on it is."""
-        new, sent = [], Counter[Hashable]()
+        new, sent = [], defaultdict[Hashable, int](int)
         with self._lock:
             for message in request.messages:
                 sent[identity := _identity(message)] += 1

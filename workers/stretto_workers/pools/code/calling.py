@@ -21,13 +21,13 @@ def call_here(
     step: Step, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], typed: bool = False
 ) -> Any:
     """In this thread, where nothing but an `await` can stop it. `typed` arguments are not converted again."""
-    step.touch([args, kwargs])
+    step.touch([*args, *kwargs.values()])
 
     def about() -> dict[str, Any]:
         return _about(step) | {"memory": step.memory.for_functions(), "input": step.touch(step.input)}
 
     host = FunctionHost(step, name, () if name == getattr(step.task, "function", None) else args)
-    with host.serving():
+    with host:
         result, next_task = invoke(name, args, kwargs, about, host, step.abort, typed)
     if next_task:
         step.chosen = [next_task]
@@ -46,7 +46,7 @@ def call_apart(step: Step, name: str, kwargs: Mapping[str, Any]) -> Any:
     host = FunctionHost(step, name, ())
     step.touch(kwargs)
     folder = None if step.task.on_after_run else run_folder(step.run_id)  # a hook is owed the bytes
-    with host.serving(), _job(step) as job:
+    with host, _job(step) as job:
         outcome = step.shared(_processes).call(FunctionCall(name, kwargs, _about(step), folder), job, serve)
     if outcome.next_task:
         step.chosen = [outcome.next_task]

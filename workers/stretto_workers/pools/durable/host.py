@@ -1,8 +1,7 @@
 """What a function's Context talks to. It costs nothing until the function makes a call."""
 
-import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from stretto.definitions import functions, signatures
@@ -62,20 +61,15 @@ class FunctionHost:
                 self._gateway = Gateway(self._calls)
             return self._gateway.url, self._gateway.key
 
-    @contextlib.contextmanager
-    def serving(self) -> Iterator[None]:
-        """Around the function. If its execution was stopped, the block ends in the cause of that."""
-        error = None
-        try:
-            yield
-        except BaseException as raised:
-            error = raised
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        """After the function. If its execution was stopped, the block ends in the cause of that."""
         if self._gateway:
             self._gateway.close()
         if self._made or (error is None and self._may_have_called()):
             self._calls.close(error)
-        if error:
-            raise error
 
     def _may_have_called(self) -> bool:
         """In an earlier execution, from which this one has then strayed."""
