@@ -16,7 +16,7 @@ from tests.support.invariants import check_ledger
 from tests.support.moves import workflow
 
 MAX_COMMANDS = 6000  # about 20 ms
-WIDTH = 1500  # steps, which in one script would take twice that many commands
+WIDTH = 1500  # steps, which in one script would take over 10,000 commands
 ONE = workflow("a")
 WIDE = workflow(*(f"t{n}" for n in range(WIDTH)))
 FAN = workflow("a", *(f"t{n} a" for n in range(WIDTH)))
