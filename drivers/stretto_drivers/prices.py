@@ -104,7 +104,10 @@ def batch_discount(config: ModelConfig) -> float:
 
 
 def _first(*prices: float | None) -> float | None:
-    return next((price for price in prices if price is not None), None)
+    for price in prices:
+        if price is not None:
+            return price
+    return None
 
 
 def _caches_for_an_hour(config: ModelConfig) -> bool:

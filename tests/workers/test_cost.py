@@ -145,9 +145,7 @@ def test_streamed_calls_reuse_their_connection(client, provider):
 
 def test_a_call_tells_the_provider_nothing_of_the_machine(client, provider):
     client.run(line(PromptTask, 1))
-    assert not {"x-stainless-os", "x-stainless-arch"} & {
-        name.lower() for name in provider.requests[-1].headers
-    }
+    assert not [name for name in provider.requests[-1].headers if name.lower().startswith("x-stainless")]
 
 
 @stretto.function

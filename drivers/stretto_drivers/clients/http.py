@@ -32,6 +32,7 @@ _TELEMETRY = [
     f"X-Stainless-{name}"
     for name in ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
 ]
+_CALL_TELEMETRY = ["X-Stainless-Retry-Count", "X-Stainless-Read-Timeout"]  # only a call can leave these out
 
 # An error inside a stream has a code but no status. Codes that are not here count as passing.
 _STATUS_OF_CODE = {
@@ -73,6 +74,8 @@ class _Line(Generic[Sdk]):
             "response": [require_progress],
         }
         self.http = httpx2.Client(verify=tls_context(), trust_env=not direct, event_hooks=hooks)
+        for name in ("Accept", "User-Agent"):  # the SDK sends its own, and httpx is slow to replace one
+            del self.http.headers[name]
         self.sdk = build(self.http)
 
 
@@ -92,13 +95,14 @@ class HttpClient(Generic[Sdk]):
         self._token = key if callable(key) else None
         self._key = "" if callable(key) else key
         self._seconds = config.request_timeout
+        self._timeout = httpx2.Timeout(self._seconds, connect=min(self._seconds, _CONNECT_SECONDS))
         self._idle: deque[_Line[Sdk]] = deque()
         self.direct = host_of(config.base_url) in ("127.0.0.1", "::1", "localhost")
         self._build = lambda http: build(
             # The SDKs insist on a key, and a server that wants none ignores it.
             api_key=self.key if self._token else key or "none",
             max_retries=0,
-            timeout=httpx2.Timeout(self._seconds, connect=min(self._seconds, _CONNECT_SECONDS)),
+            timeout=self._timeout,
             default_headers=dict.fromkeys(_TELEMETRY, module.omit) | (config.options.get("headers") or {}),
             http_client=http,
             **arguments,
@@ -109,6 +113,11 @@ class HttpClient(Generic[Sdk]):
         if self._token:
             self._key = self._token()
         return self._key
+
+    def options(self) -> Any:
+        """Those of one call. The SDKs make a deep copy of the default of each that is not given."""
+        headers = dict.fromkeys(_CALL_TELEMETRY, self._module.omit)
+        return {"headers": headers, "params": {}, "max_retries": 0, "timeout": self._timeout}
 
     @contextmanager
     def call(self, abort: Abort) -> Iterator[Sdk]:
@@ -123,7 +132,8 @@ class HttpClient(Generic[Sdk]):
         """Ask for a stream, and lend the response and its events. They are read as often as `on_text` needs."""
         with self._line(abort) as line:
             sdk: Any = line.sdk
-            response = sdk.post(path, body=body | {"stream": True}, cast_to=httpx2.Response, stream=True)
+            body = body | {"stream": True}
+            response = sdk.post(path, body=body, options=self.options(), cast_to=httpx2.Response, stream=True)
             with closing(response), pacing(on_text) as line.wire.pace:
                 yield response, self._decoded(response, shape)
 

@@ -45,7 +45,9 @@ class OpenAIClient(HttpClient[openai.OpenAI]):
 
     def post(self, path: str, body: dict[str, Any], shape: type[Shape], abort: Abort) -> Shape:
         with self.call(abort) as sdk:
-            return self.whole(sdk.post(path, body=body, cast_to=httpx2.Response), shape)
+            return self.whole(
+                sdk.post(path, body=body, options=self.options(), cast_to=httpx2.Response), shape
+            )
 
     def upload(
         self, path: str, body: dict[str, Any], files: list[Any], shape: type[Shape], abort: Abort

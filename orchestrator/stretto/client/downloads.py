@@ -20,7 +20,11 @@ from stretto_memory.artifacts import Artifact
 
 def write_outputs(services: Services, run_id: str, graph: Graph) -> None:
     """Write the files of a run that has succeeded. Doing so again adds none."""
-    if not any(isinstance(node.task, MediaTask) and node.task.destination for node in graph.walk()):
+    cache = vars(graph)
+    if "writes_files" not in cache:
+        tasks = (node.task for node in graph.walk())
+        cache["writes_files"] = any(isinstance(task, MediaTask) and task.destination for task in tasks)
+    if not cache["writes_files"]:
         return
     written: set[str] = set()
     numbers: dict[Path, Iterator[int]] = {}

@@ -88,6 +88,11 @@ def make_app(config: Config) -> App:
         worker_cancel_long_running_tasks_on_connection_loss=False,
         worker_hijack_root_logger=False,
         worker_redirect_stdouts=False,
+        # Celery's own defaults. It reads them for each message, and is slow to find one that is not set.
+        task_always_eager=False,
+        task_inherit_parent_priority=False,
+        task_send_sent_event=False,
+        broker_pool_acquire_timeout=None,
     )
     if sentinel:
         # kombu shares connections between apps whose address and options are the same.
