@@ -35,6 +35,7 @@ def telling(read):
 
 def forget_scripts():
     scripts.script.cache_clear()
+    scripts.script.__wrapped__.cache_clear()
     scripts._library.cache_clear()
 
 

@@ -45,6 +45,7 @@ class Script:
         return re.sub(r"@?user_script:(\d+)", lambda found: self._places[int(found[1]) - 1], error)
 
 
+@functools.cache  # which takes no lock, once it is built
 @cachetools.cached({}, condition=threading.Condition())  # or a worker's threads would all build it at once
 def script(name: str) -> Script:
     return build(read(LUA / f"{name}.lua"))
