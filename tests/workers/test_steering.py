@@ -1,6 +1,7 @@
 """Retries, timeouts, cancelling, keys and events."""
 
 import builtins
+import dataclasses
 import re
 import threading
 
@@ -223,6 +224,28 @@ def test_what_a_timed_out_flow_never_reached_says_so(client):
 def test_a_function_that_raises_no_ordinary_exception_fails_only_its_step(client, kind, timeout):
     with pytest.raises(RunFailed, match=kind):
         client.run(Workflow("w", [step("a", throw, kind=kind, options={"timeout": timeout})]), timeout=60)
+
+
+@dataclasses.dataclass(frozen=True)
+class FrozenError(Exception):
+    pass
+
+
+class EmptyError(Exception):
+    def __len__(self):
+        return 0
+
+
+@stretto.function
+def throw_odd(kind):
+    raise globals()[kind]
+
+
+@pytest.mark.parametrize("kind", ["FrozenError", "EmptyError"])
+@pytest.mark.parametrize("timeout", [None, 60])
+def test_an_exception_that_is_frozen_or_false_is_reported_as_itself(client, kind, timeout):
+    with pytest.raises(RunFailed, match=kind):
+        client.run(Workflow("w", [step("a", throw_odd, kind=kind, options={"timeout": timeout})]), timeout=60)
 
 
 ONE_STEP = Workflow("w", [step("a", value=1)])

@@ -39,6 +39,8 @@ def execute(step: Step) -> Marked:
     if not future.done():
         step.abort.fire("it timed out")
         raise TaskTimeout(f"it timed out after {timeout:g} s. Raise its `timeout`, or give it less to do.")
+    if (error := future.exception()) is not None:  # `result` would miss one whose length is 0
+        raise error
     return future.result()
 
 
