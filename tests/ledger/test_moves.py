@@ -231,9 +231,25 @@ def test_redis_can_load_each_script(bare, name):
     assert bare.redis.script_load(scripts.script(name).source) == scripts.script(name).sha
 
 
-def test_a_local_may_not_hide_a_function_of_the_library():
+@pytest.mark.parametrize(
+    "source",
+    [
+        "local first, count = 1, 2",
+        "for count = 1, 2 do end",
+        "for _, count in ipairs({}) do end",
+        "local function count() end",
+        "return function(first, count) end",
+    ],
+)
+def test_a_variable_may_not_hide_a_function_of_the_library(source):
     with pytest.raises(AssertionError, match=r"mine\.lua:1 .* count"):
-        scripts.build([scripts.Line("mine.lua:1", "local first, count = 1, 2 return count")])
+        scripts.build([scripts.Line("mine.lua:1", source)])
+
+
+def test_a_text_or_a_key_may_have_a_functions_name(bare):
+    source = r"""use('a') return { "use it", 'it\'s use', [[use]], ({ use = 'key' }).use } -- use"""
+    script = scripts.build([scripts.Line("test", source)])
+    assert bare.connection.evaluate(script, {}) == [b"use it", b"it's use", b"use", b"key"]
 
 
 def test_the_story_of_transitions_is_recorded_and_checked(start, bare):

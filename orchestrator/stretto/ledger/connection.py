@@ -48,9 +48,8 @@ def holding_replicas(send: Callable[..., Any], wanted: int) -> int:
 
 
 def _execute(connection: Any, *command: Any) -> Any:
-    connection.send_packed_command(
-        [hiredis.pack_command(command)]
-    )  # `send_command` would encode each part first
+    # `send_command` would first go over each part in Python.
+    connection.send_packed_command([hiredis.pack_command(command)])
     return connection.read_response()  # any failure but an error reply disconnects it
 
 

@@ -2,8 +2,10 @@
 
 Redis has no `require`, and runs a whole script for each call. So a script holds nothing that it cannot need, and
 defines a function only when it first uses it: a move pays nothing for tenants or failures that it does not meet.
-The library's files define globals. Here its values become locals, and its functions entries of a table, so no
-local may have a function's name. A top-level value may use only those above it in its own file.
+
+The library's files define globals. Here its values become locals, and a call such as `use(id)` becomes
+`defined[7](id)`. So no variable may be named `defined`, or as one of the library's functions. A top-level value
+there may use only those above it in its own file.
 """
 
 import functools
@@ -21,10 +23,11 @@ from stretto.ledger.schema import fields, keys
 LUA = Path(__file__).with_name("lua")
 
 _DEFINITION = re.compile(r"function (\w+)\(|(\w+(?:, \w+)*) = ")
-_COMMENT_OR_TEXT = re.compile(r"--.*|'[^']*'")
+_COMMENT_OR_TEXT = re.compile(r"""--.*|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\[\[.*?\]\]""")
 _VARIABLE = re.compile(r"(?<![\w)\]]\.)\b[A-Za-z_]\w*")
-_MENTION = re.compile(rf"{_COMMENT_OR_TEXT.pattern}|{_VARIABLE.pattern}\b(?! = )")  # not a table's key
-_LOCALS = re.compile(r"\blocal ([\w, ]+)")
+# A name that is read. One before `=` is a table's key, or is declared.
+_MENTION = re.compile(rf"{_COMMENT_OR_TEXT.pattern}|{_VARIABLE.pattern}\b(?! ?=[^=])")
+_DECLARED = re.compile(r"(?:\blocal (?:function )?|\bfor |\bfunction ?\w*\()((?:\w+, )*\w+)")
 _SCHEMA_NAME = re.compile(r"\b(KEY|PART|FIELD)\.([A-Z_]+)\b")
 _ON_FIRST_USE = "{ __index = function(_, n) defined[n] = define(n) return defined[n] end }"
 
@@ -85,8 +88,8 @@ def _pick(functions: list[list[Line]], first: int = 0) -> list[Line]:
 
 
 def _with_entries(line: Line, entries: dict[str, str]) -> Line:
-    for name in _VARIABLE.findall(" ".join(_LOCALS.findall(line.text))):
-        assert name not in entries, f"{line.place} has a local with the name of the function {name}"
+    for name in _VARIABLE.findall(" ".join(_DECLARED.findall(_COMMENT_OR_TEXT.sub("", line.text)))):
+        assert name not in entries, f"{line.place} has a variable with the name of the function {name}"
     return line._replace(text=_MENTION.sub(lambda found: entries.get(found[0], found[0]), line.text))
 
 

@@ -32,7 +32,7 @@ function edit(kind, name, fresh)
   return record
 end
 
--- `command` on the hash `name`, in as few calls as Lua's stack allows. It is not called with no `arguments`.
+-- `command` on the hash `name`, in parts that fit Lua's stack and keep pairs together. With no `arguments`, does nothing.
 function call_with(command, name, arguments)
   for first = 1, #arguments, 1000 do
     redis.call(command, name, unpack(arguments, first, math.min(first + 999, #arguments)))
