@@ -32,7 +32,6 @@ _TELEMETRY = [
     f"X-Stainless-{name}"
     for name in ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
 ]
-_CALL_TELEMETRY = ["X-Stainless-Retry-Count", "X-Stainless-Read-Timeout"]  # only a call can leave these out
 
 # An error inside a stream has a code but no status. Codes that are not here count as passing.
 _STATUS_OF_CODE = {
@@ -114,10 +113,9 @@ class HttpClient(Generic[Sdk]):
             self._key = self._token()
         return self._key
 
-    def options(self) -> Any:
-        """Those of one call. The SDKs make a deep copy of the default of each that is not given."""
-        headers = dict.fromkeys(_CALL_TELEMETRY, self._module.omit)
-        return {"headers": headers, "params": {}, "max_retries": 0, "timeout": self._timeout}
+    def call_options(self) -> Any:
+        """The SDK's `options` for a call to a model."""
+        return {}
 
     @contextmanager
     def call(self, abort: Abort) -> Iterator[Sdk]:
@@ -133,7 +131,9 @@ class HttpClient(Generic[Sdk]):
         with self._line(abort) as line:
             sdk: Any = line.sdk
             body = body | {"stream": True}
-            response = sdk.post(path, body=body, options=self.options(), cast_to=httpx2.Response, stream=True)
+            response = sdk.post(
+                path, body=body, options=self.call_options(), cast_to=httpx2.Response, stream=True
+            )
             with closing(response), pacing(on_text) as line.wire.pace:
                 yield response, self._decoded(response, shape)
 

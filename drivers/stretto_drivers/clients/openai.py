@@ -41,12 +41,17 @@ class OpenAIClient(HttpClient[openai.OpenAI]):
         """The header for a connection that the SDK does not make."""
         return {"api-key": key} if self._key_header else {"Authorization": f"Bearer {key or 'none'}"}
 
+    def call_options(self) -> Any:
+        # Only a call can leave these headers out. The SDK would make a deep copy of each other option's default.
+        headers = {"X-Stainless-Retry-Count": openai.omit, "X-Stainless-Read-Timeout": openai.omit}
+        return {"headers": headers, "params": {}, "max_retries": 0, "timeout": self._timeout}
+
     # These two skip the SDK's typed methods, which let a reply of the wrong shape through unchecked.
 
     def post(self, path: str, body: dict[str, Any], shape: type[Shape], abort: Abort) -> Shape:
         with self.call(abort) as sdk:
             return self.whole(
-                sdk.post(path, body=body, options=self.options(), cast_to=httpx2.Response), shape
+                sdk.post(path, body=body, options=self.call_options(), cast_to=httpx2.Response), shape
             )
 
     def upload(

@@ -114,7 +114,7 @@ def _already_is(value: Any, hint: Any) -> bool:
 def _is_list_of_scalars(value: Any, hint: Any) -> bool:
     if type(value) is not list or type(hint) is not GenericAlias or hint.__origin__ is not list:
         return False
-    return all(kind is hint.__args__[0] and kind in SCALARS for kind in set(map(type, value)))
+    return all(kind in SCALARS and hint.__args__ == (kind,) for kind in set(map(type, value)))
 
 
 def convert_json(data: Any, hint: Any, resolve: Resolve | None = None) -> Any:

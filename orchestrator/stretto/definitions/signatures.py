@@ -54,8 +54,8 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
             context, kind = context or name, kind or found
         elif parameter.kind is not parameter.VAR_POSITIONAL:
             named[name] = _parameter(name, hint, parameter.default)
-    positional = any(each.kind is each.POSITIONAL_ONLY for each in declared.values())
-    return Parameters(named, others, context, kind, not positional and not _has_required_field(named))
+    has_positional_only = any(each.kind is each.POSITIONAL_ONLY for each in declared.values())
+    return Parameters(named, others, context, kind, not (has_positional_only or _has_required_field(named)))
 
 
 def _has_required_field(named: Mapping[str, Parameter]) -> bool:

@@ -21,7 +21,7 @@ def call_here(
     step: Step, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], typed: bool = False
 ) -> Any:
     """In this thread, where nothing but an `await` can stop it. `typed` arguments are not converted again."""
-    step.touch([*args, *kwargs.values()])
+    step.touch([args, kwargs])
 
     def about() -> dict[str, Any]:
         return _about(step) | {"memory": step.memory.for_functions(), "input": step.touch(step.input)}
