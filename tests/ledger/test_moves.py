@@ -121,6 +121,24 @@ def test_a_commit_keeps_the_next_step_for_its_message_and_claims_it(start):
     assert result.values == [b"-done"]
 
 
+def test_a_step_that_a_commit_fails_to_claim_stays_due(start, bare):
+    run = start(workflow("a", "b a"))
+    following = run.request("a", epoch=99)
+    following.path = "b"
+    result = run.commit(run.claim("a"), epoch=1, continuation=Continuation("b", 1), claim=following)
+    assert (result.continues, result.claim.outcome) == (True, "dropped")
+    assert run.ledger.roster.backlog()["code"].steps == 1
+
+
+def test_a_steps_time_counts_in_the_smallest_bucket_that_holds_it(bare):
+    script = scripts.build([scripts.Line("test", "count_time('p', request.seconds)")])
+    for seconds in (0, 0.01, 0.011, 1, 9, 60, 600, 601):
+        bare.connection.evaluate(script, {"seconds": seconds})
+    counters = bare.services.ledger.accounts.counters()
+    bounds = ("0.01", "0.1", "1", "10", "60", "600", "+Inf")
+    assert [counters[f"step_bucket:p:{bound}"] for bound in bounds] == [2, 1, 1, 1, 1, 1, 1]
+
+
 def test_a_delay_is_a_retry_only_with_an_error(start):
     run = start(ONE)
     for error in (None, Failure("PassingError", "later", "a")):

@@ -10,10 +10,8 @@ function count(name)
 end
 
 function count_time(pool, seconds)
-  local bucket = '+Inf'
-  for _, bound in ipairs({ 600, 60, 10, 1, 0.1, 0.01 }) do
-    bucket = seconds <= bound and bound or bucket
-  end
+  local bucket = seconds <= 0.01 and '0.01' or seconds <= 0.1 and '0.1' or seconds <= 1 and '1'
+    or seconds <= 10 and '10' or seconds <= 60 and '60' or seconds <= 600 and '600' or '+Inf'
   count('step_bucket:' .. pool .. ':' .. bucket)
   if seconds > 0 then
     redis.call('HINCRBYFLOAT', KEY.COUNTERS, 'step_seconds:' .. pool, seconds)

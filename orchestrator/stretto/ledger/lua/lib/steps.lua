@@ -72,7 +72,10 @@ function make_ready(path, step)
     return
   elseif continues then
     step.epoch, step.queue = request.epoch, step.pool
-    redis.call('ZADD', KEY.DUE .. step.queue, now, member(path))
+    local asked = request.claim
+    if not (asked and asked.path == path and asked.epoch == step.epoch) then -- or this same move claims it
+      redis.call('ZADD', KEY.DUE .. step.queue, now, member(path))
+    end
   else
     publish(path, step, (step.skip and 'control' or step.pool) .. (is_wide() and '.bulk' or ''))
   end
