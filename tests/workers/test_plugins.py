@@ -25,6 +25,7 @@ class HousePromptTask(PromptTask, frozen=True, tag="test_house_prompt"):
 
 @executes(EchoTask)
 def echo(task, step):
+    step.log = step.log.bind(model=task.model)  # a plug-in may replace it
     reply = step.models.chat(task.model, ChatRequest((Message("user", step.input),)))
     return [reply.message.text, step.idempotency_key == f"{step.run_id}:{step.path}"]
 

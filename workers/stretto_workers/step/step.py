@@ -81,7 +81,7 @@ class Step:
         self.answered = False  # a person has answered it
         self.chosen: list[str] = []  # a branch's options, or what a Flow runs next
 
-    @property
+    @functools.cached_property
     def log(self) -> Any:
         return _log.bind(run=self.run_id, task=self.path, attempt=self.row.attempts)
 
