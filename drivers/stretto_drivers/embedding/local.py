@@ -103,16 +103,16 @@ class LocalEmbedding(_LocalModel):
         """fastembed cuts a text at the tighter of the tokenizer's two limits."""
         limits = self._json("tokenizer_config.json")
         sizes = [limits.get("model_max_length"), limits.get("max_length"), self._config.context_window or 512]
-        return int(min(filter(None, sizes)) - self._tokenizer.num_special_tokens_to_add(False))
+        return int(min(filter(None, sizes)) - len(self._tokenizer.encode("")))  # less the special tokens
 
     @functools.cached_property
     def _tokenizer(self) -> Any:
         from tokenizers import Tokenizer
 
-        tokenizer = Tokenizer.from_file(str(fetch(self._config.model, "tokenizer.json")))
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        return tokenizer
+        whole = self._json("tokenizer.json") | {"truncation": None, "padding": None}
+        tokenizer: Any = Tokenizer.from_str(json.dumps(whole))
+        # Version 1 encodes only once compiled. faster-whisper still needs version 0.
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
     def embed(self, texts: Sequence[str], abort: Abort) -> Embedded:
         with self._turn(abort) as model:
