@@ -38,7 +38,7 @@ test-programs: | $(BIN)/uv
 
 lint: .venv/.dev
 	@sh scripts/install-programs.sh lint
-	luacheck --quiet orchestrator/stretto/ledger/lua
+	luacheck --quiet orchestrator/stretto/ledger
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

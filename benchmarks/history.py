@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.scale import emit
 from stretto import Workflow
-from stretto.ledger import scripts
+from stretto.ledger.connection import scripts
 from stretto.ledger.schema import keys
 from tests.support.archive import bytes_per_run
 from tests.support.cluster import Cluster

@@ -16,7 +16,7 @@ import stretto
 from benchmarks.scale import emit, timed
 from stretto import MapTask, Workflow
 from stretto.graph.compile import graph_of
-from stretto.ledger import scripts
+from stretto.ledger.connection import scripts
 from stretto.ledger.protocol import Result
 from stretto.ledger.schema import keys
 from stretto.ledger.schema.rows import ScopeSpec

@@ -60,9 +60,9 @@ from stretto.errors import (
     SignalRefused,
     StepFailed,
 )
+from stretto.files.uploads import File
 from stretto.ledger.schema.rows import Turn
-from stretto.transcripts import TranscriptEntry
-from stretto.uploads import File
+from stretto.views.transcripts import TranscriptEntry
 from stretto_drivers.errors import ConfigError, PassingError, StrettoError
 from stretto_memory.artifacts import Artifact
 from stretto_memory.errors import LimitExceeded, NotInMemory

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_origin
 
 import msgspec
 
-from stretto.sentinel_url import SCHEMES, parse_sentinel_url
+from stretto.ledger.connection.sentinel_url import SCHEMES, parse_sentinel_url
 from stretto_drivers.errors import ConfigError, suggest
 from stretto_drivers.model import Count, ModelConfig
 

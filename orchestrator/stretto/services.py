@@ -4,8 +4,8 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from stretto.config import Config
+from stretto.ledger.connection.timeouts import LONGEST_BLOCK, reply_timeout
 from stretto.ledger.ledger import Ledger
-from stretto.ledger.timeouts import LONGEST_BLOCK, reply_timeout
 from stretto_memory.blobs import open_blobs
 from stretto_memory.values import Codec
 

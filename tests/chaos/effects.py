@@ -12,9 +12,9 @@ from contextlib import suppress
 import redis
 
 import stretto
-from stretto.ledger import scripts
-from stretto.ledger.connection import Connection
-from stretto.ledger.moves import Moves
+from stretto.ledger.connection import scripts
+from stretto.ledger.connection.connection import Connection
+from stretto.ledger.runs.moves import Moves
 
 LATER = "chaos.later"  # a function that only new workers have
 

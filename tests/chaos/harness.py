@@ -12,9 +12,9 @@ from pathlib import Path
 from stretto import DefinitionError
 from stretto.client.events import decode_event
 from stretto.graph import paths
-from stretto.ledger.moves import StillEnding
+from stretto.ledger.runs.moves import StillEnding
+from stretto.ledger.runs.statuses import LIVE_STATUSES
 from stretto.ledger.schema import keys
-from stretto.ledger.statuses import LIVE_STATUSES
 from tests.chaos import effects, programs
 from tests.chaos.effects import token, tokens
 from tests.chaos.faults import Faults

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from stretto import ClusterError
-from stretto.ledger.connection import Connection
+from stretto.ledger.connection.connection import Connection
 from stretto.ledger.schema import keys
 from tests.promises.stored import restore
 from tests.support.archive import archive_all, crashing_at

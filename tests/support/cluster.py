@@ -13,7 +13,7 @@ from stretto.cluster.pools import worker_command, worker_environment
 from stretto.cluster.redis_server import RedisServer, free_port
 from stretto.config import Config
 from stretto.definitions import imports
-from stretto.ledger.connection import Connection
+from stretto.ledger.connection.connection import Connection
 from stretto.services import Services
 from tests.support import functions
 

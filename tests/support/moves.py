@@ -7,7 +7,7 @@ import msgspec
 from stretto import CodeExecutionTask, Workflow
 from stretto.graph import paths, rules
 from stretto.graph.compile import graph_of
-from stretto.ledger import scripts
+from stretto.ledger.connection import scripts
 from stretto.ledger.protocol import Attempt, ClaimRequest, Items
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import Failure, QuestionRow, ScopeSpec
@@ -35,7 +35,6 @@ def telling(read):
 
 def forget_scripts():
     scripts.script.cache_clear()
-    scripts.script.__wrapped__.cache_clear()
     scripts._library.cache_clear()
 
 

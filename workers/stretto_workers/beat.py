@@ -14,14 +14,15 @@ import structlog
 from celery import beat, schedules
 from cronsim import CronSim, CronSimError
 
-from stretto import Client, log
+from stretto import Client
 from stretto.client.submission import Submitter
+from stretto.cluster import log
 from stretto.config import Schedule, load_config, redact
 from stretto.definitions import files, imports
 from stretto.definitions.base import Structure
 from stretto.graph.catalogue import Catalogue
 from stretto.graph.prepare import Resolver, prepare
-from stretto.ledger.schedules import Schedules
+from stretto.ledger.catalog.schedules import Schedules
 from stretto.services import Services
 from stretto.transport.app import make_app
 from stretto_drivers.errors import ConfigError, StrettoError, suggest

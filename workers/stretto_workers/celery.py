@@ -5,7 +5,7 @@ from typing import Any
 
 from celery import bootsteps, signals
 
-from stretto import log
+from stretto.cluster import log
 from stretto.cluster.pools import DEFAULT_CONCURRENCY
 from stretto.config import load_config
 from stretto.definitions.base import CONTROL_POOL

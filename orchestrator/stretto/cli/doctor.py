@@ -16,11 +16,11 @@ from stretto.cli.doctor_failover import check_failover
 from stretto.cli.output import FAILED, as_json, say, table
 from stretto.cli.trial_calls import kind_of, try_alias
 from stretto.client.blockers import find_blockers
+from stretto.cluster.log import scrubber
 from stretto.cluster.pools import DEFAULT_CONCURRENCY
 from stretto.config import load_config, redact
-from stretto.ledger.connection import Connection
-from stretto.ledger.roster import Backlog
-from stretto.log import scrubber
+from stretto.ledger.catalog.roster import Backlog
+from stretto.ledger.connection.connection import Connection
 from stretto.services import Services
 from stretto_drivers.errors import ConfigError, StrettoError
 from stretto_drivers.local.defaults import LOCAL_MODELS

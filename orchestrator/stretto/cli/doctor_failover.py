@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from stretto.sentinel_url import parse_sentinel_url
+from stretto.ledger.connection.sentinel_url import parse_sentinel_url
 from stretto.services import Services
 
 
 def check_failover(services: Services) -> Iterator[tuple[str, str, str]]:
-    from stretto.ledger import replication  # it imports redis, which is slow
+    from stretto.ledger.connection import replication  # it imports redis, which is slow
 
     config, wanted = services.config, services.config.replicas
     if url := parse_sentinel_url(config.redis):

@@ -11,7 +11,7 @@ from stretto import Client
 from stretto.cli.arguments import json_option, local_option, open_client
 from stretto.cli.output import FAILED, as_json, note, say
 from stretto.cli.runs import see_through
-from stretto.namespaces import citation
+from stretto.storage.namespaces import citation
 from stretto_drivers.errors import StrettoError
 
 

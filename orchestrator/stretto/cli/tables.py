@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from stretto.cli.output import as_json_line
-from stretto.spreadsheets import to_csv
+from stretto.files.spreadsheets import to_csv
+from stretto.files.uploads import open_file
 from stretto.templates.render import to_text
-from stretto.uploads import open_file
 from stretto_drivers.errors import StrettoError
 from stretto_memory import loaders
 from stretto_memory.artifacts import Artifact

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from stretto.templates.render import to_text
-from stretto.transcripts import TranscriptEntry, TranscriptMessage
+from stretto.views.transcripts import TranscriptEntry, TranscriptMessage
 
 
 def transcript_text(entries: list[TranscriptEntry]) -> str:

@@ -20,9 +20,9 @@ from stretto.client.usage import Receipt, Usage
 from stretto.client.watch import Signals, Streams, closed
 from stretto.definitions.base import Result, Runnable
 from stretto.errors import RunTimeout
-from stretto.ledger.runs import Entry
+from stretto.ledger.runs.reads import Entry
 from stretto.ledger.schema.rows import Turn
-from stretto.transcripts import TranscriptEntry
+from stretto.views.transcripts import TranscriptEntry
 from stretto_memory.artifacts import Artifact
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from stretto.client.submission import Submitter
 from stretto.client.tenants import Tenants, named_tenant
 from stretto.config import Config, load_config
 from stretto.definitions.base import Result, Runnable
-from stretto.ledger.runs import not_found
+from stretto.ledger.runs.reads import not_found
 from stretto.services import Services
 from stretto_drivers.errors import StrettoError
 

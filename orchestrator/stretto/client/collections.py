@@ -13,8 +13,8 @@ from stretto.definitions.base import Task
 from stretto.definitions.containers import MapTask
 from stretto.definitions.retrieval import IndexTask, RetrievalTask
 from stretto.definitions.structures import Workflow
-from stretto.namespaces import document_content, query_of
-from stretto.uploads import File
+from stretto.files.uploads import File
+from stretto.storage.namespaces import document_content, query_of
 from stretto_memory.artifacts import Artifact
 from stretto_memory.collections.collection import StoredCollection, no_collection
 from stretto_memory.collections.indexing import checked_id

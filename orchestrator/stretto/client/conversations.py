@@ -1,6 +1,6 @@
 """Conversations: each is a list of turns, kept until it is deleted."""
 
-from stretto.ledger.conversations import conversation_folder, conversation_id
+from stretto.ledger.lines.conversations import conversation_folder, conversation_id
 from stretto.ledger.schema.rows import Turn as Turn
 from stretto.services import Services
 
@@ -19,7 +19,7 @@ class Conversations:
 
     def delete(self, conversation: str) -> None:
         """Remove its turns, and the artifacts that it kept."""
-        from stretto.namespaces import open_memory  # slow to import
+        from stretto.storage.namespaces import open_memory  # slow to import
 
         stored_as = conversation_id(str(conversation), self._tenant)
         self._store.delete(stored_as)

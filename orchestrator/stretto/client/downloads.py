@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stretto.definitions.media import MediaTask
-from stretto.file_names import safe_name
+from stretto.files.names import safe_name
 from stretto.graph import paths
 from stretto.graph.compile import Graph
 from stretto.ledger.schema import fields

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from stretto.graph import paths
-from stretto.ledger.runs import Entry
+from stretto.ledger.runs.reads import Entry
 
 FINAL = frozenset({"run_succeeded", "run_failed", "run_cancelled"})
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from stretto.uploads import File, open_file
+from stretto.files.uploads import File, open_file
 from stretto_drivers.errors import StrettoError
 from stretto_memory import loaders
 from stretto_memory.collections.metadata import checked_for_document

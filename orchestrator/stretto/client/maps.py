@@ -8,7 +8,7 @@ import msgspec
 from stretto.definitions.containers import MapTask
 from stretto.graph import paths
 from stretto.graph.compile import Graph
-from stretto.ledger.runs import Runs
+from stretto.ledger.runs.reads import Runs
 from stretto.ledger.schema.rows import BILLION, ChildScopes, StepRow
 from stretto.ledger.schema.states import LIVE
 from stretto.services import Services

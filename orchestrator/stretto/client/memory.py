@@ -6,8 +6,8 @@ from typing import Any
 from stretto.client.collections import Collection, start_search
 from stretto.client.run import Run
 from stretto.definitions.structures import Workflow
-from stretto.namespaces import not_stored, open_memory, query_of, store_value, value_of
 from stretto.services import Services
+from stretto.storage.namespaces import not_stored, open_memory, query_of, store_value, value_of
 from stretto_memory.artifacts import Artifact
 from stretto_memory.memory import is_named
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, Generic
 
-from stretto import approvals, limits
+from stretto import limits
 from stretto.budgets import Budget, budget_meta
 from stretto.client.blockers import Blocker, Told, event_of, find_blockers
 from stretto.client.downloads import write_outputs
@@ -16,16 +16,17 @@ from stretto.client.maps import LOOK_EVERY, Progress, Results, read_progress
 from stretto.client.records import Question, TaskRecord, read_failures, read_records
 from stretto.client.signals import send_signal
 from stretto.client.usage import Receipt, Usage, read_receipts, read_usage, total
+from stretto.definitions import approvals
 from stretto.definitions.base import Result
 from stretto.definitions.ending import ON_END
 from stretto.errors import AnswerRefused, RunCancelled, RunFailed, RunTimeout
 from stretto.graph import paths
 from stretto.graph.compile import Graph
-from stretto.ledger.runs import not_found, tags_of
+from stretto.ledger.connection.timeouts import LONGEST_BLOCK
+from stretto.ledger.runs.reads import not_found, tags_of
 from stretto.ledger.schema import fields
-from stretto.ledger.timeouts import LONGEST_BLOCK
 from stretto.services import Services
-from stretto.transcripts import TranscriptEntry, read_transcript
+from stretto.views.transcripts import TranscriptEntry, read_transcript
 from stretto_drivers.errors import StrettoError, suggest
 
 ENDED = frozenset({"succeeded", "failed", "cancelled"})
@@ -257,7 +258,7 @@ class Run(Generic[Result]):
 
     def delete(self) -> None:
         """Remove a run that has ended, with its blobs and vectors. Deleting it again does nothing."""
-        from stretto.removal import delete_run  # it imports all of memory
+        from stretto.storage.removal import delete_run  # it imports all of memory
 
         delete_run(self._services, self.id)
 

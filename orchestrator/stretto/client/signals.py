@@ -7,13 +7,13 @@ import msgspec
 
 from stretto import limits
 from stretto.client.options import checked_key
+from stretto.definitions.signals import misfit
 from stretto.definitions.waiting import SignalTask, signal_name
 from stretto.errors import SignalRefused
 from stretto.graph.compile import Graph
+from stretto.ledger.runs.waits import signal_mark
 from stretto.ledger.schema.rows import Marked
-from stretto.ledger.waits import signal_mark
 from stretto.services import Services
-from stretto.signals import misfit
 from stretto_drivers.errors import StrettoError, suggest
 
 Schemas = list[dict[str, Any] | None]

@@ -17,16 +17,16 @@ from stretto.definitions import imports, structures
 from stretto.definitions.base import Runnable, Structure
 from stretto.definitions.fields import as_tuple
 from stretto.errors import DefinitionError
+from stretto.files.uploads import upload
 from stretto.graph.catalogue import Catalogue
 from stretto.graph.compile import Graph
 from stretto.graph.outputs import input_warnings
 from stretto.graph.prepare import Prepared, prepare
 from stretto.graph.privacy import privacy_problems
-from stretto.ledger.runs import not_found
+from stretto.ledger.runs.reads import not_found
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import Marked, milliseconds
 from stretto.services import Services
-from stretto.uploads import upload
 from stretto_drivers.errors import StrettoError
 from stretto_memory import values
 from stretto_memory.artifacts import Artifact, run_folder

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 from stretto.client.run import BLOCK
 from stretto.errors import ClusterError
-from stretto.ledger.news import News
-from stretto.ledger.runs import Entry
+from stretto.ledger.runs.news import News
+from stretto.ledger.runs.reads import Entry
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ import filelock
 
 from stretto.cluster.children import Children, last_words
 from stretto.errors import ClusterError
-from stretto.ledger.connection import Connection
+from stretto.ledger.connection.connection import Connection
 
 START_TIMEOUT = 120  # loading a large append-only file takes a while
 

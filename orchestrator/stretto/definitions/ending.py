@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Literal, TypedDict
 from stretto.definitions.base import CONTROL_POOL, Task
 from stretto.definitions.fields import Function
 
-ON_END = "on_end"  # its id, which lua/lib/endings.lua knows too
+ON_END = "on_end"  # its id, which runs/lua/lib/endings.lua knows too
 ON_END_TIMEOUT = 600  # seconds
 
 

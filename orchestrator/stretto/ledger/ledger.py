@@ -1,25 +1,25 @@
 """The way into the ledger. Its connection to Redis stays inside."""
 
-from stretto.ledger import formats
-from stretto.ledger.accounts import Accounts
+from stretto.ledger.accounts.accounts import Accounts
+from stretto.ledger.accounts.batches import Batches
+from stretto.ledger.accounts.tenants import TenantStore
 from stretto.ledger.archive.archive import Archive
-from stretto.ledger.batches import Batches
-from stretto.ledger.cache import Cache
-from stretto.ledger.connection import SOCKET_TIMEOUT, Connection
-from stretto.ledger.conversations import ConversationStore
-from stretto.ledger.deletion import Deletion
-from stretto.ledger.handles import Handles
-from stretto.ledger.listeners import Listeners
-from stretto.ledger.locks import Locks
-from stretto.ledger.moves import Moves
-from stretto.ledger.news import News
-from stretto.ledger.remotes import RemoteRuns
-from stretto.ledger.roster import Roster
-from stretto.ledger.runs import Runs
-from stretto.ledger.schedules import Schedules
-from stretto.ledger.tenants import TenantStore
-from stretto.ledger.traces import Traces
-from stretto.ledger.waits import Waits
+from stretto.ledger.archive.deletion import Deletion
+from stretto.ledger.catalog.roster import Roster
+from stretto.ledger.catalog.schedules import Schedules
+from stretto.ledger.catalog.traces import Traces
+from stretto.ledger.connection.connection import SOCKET_TIMEOUT, Connection
+from stretto.ledger.formats import formats
+from stretto.ledger.lines.cache import Cache
+from stretto.ledger.lines.conversations import ConversationStore
+from stretto.ledger.lines.locks import Locks
+from stretto.ledger.runs.handles import Handles
+from stretto.ledger.runs.listeners import Listeners
+from stretto.ledger.runs.moves import Moves
+from stretto.ledger.runs.news import News
+from stretto.ledger.runs.reads import Runs
+from stretto.ledger.runs.remotes import RemoteRuns
+from stretto.ledger.runs.waits import Waits
 from stretto_memory.values import Codec
 
 

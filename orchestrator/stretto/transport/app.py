@@ -9,8 +9,8 @@ from typing import Any
 from celery import Celery
 
 from stretto.config import Config
-from stretto.ledger.timeouts import reply_timeout
-from stretto.sentinel_url import parse_sentinel_url
+from stretto.ledger.connection.sentinel_url import parse_sentinel_url
+from stretto.ledger.connection.timeouts import reply_timeout
 from stretto.transport.chords import ChordBackend
 from stretto.transport.sentinel import broker_connection
 

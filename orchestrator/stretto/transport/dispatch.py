@@ -13,7 +13,7 @@ from stretto.errors import ClusterError
 from stretto.graph import paths
 from stretto.graph.planner import Canvas, Link, Start, plan, plan_items
 from stretto.ledger.protocol import Continuation, Ready
-from stretto.ledger.runs import Runs
+from stretto.ledger.runs.reads import Runs
 from stretto.transport.app import TASK_NAME, App
 
 log = logging.getLogger("stretto")

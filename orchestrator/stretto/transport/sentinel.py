@@ -6,8 +6,8 @@ import kombu.connection
 import redis
 from kombu.transport import redis as transport
 
-from stretto.ledger.sentinel import following
-from stretto.sentinel_url import SentinelUrl
+from stretto.ledger.connection.sentinel import following
+from stretto.ledger.connection.sentinel_url import SentinelUrl
 
 
 def broker_connection(url: SentinelUrl) -> Any:

@@ -10,7 +10,7 @@ import structlog
 from flower import command
 from flower.options import options
 
-from stretto import log
+from stretto.cluster import log
 from stretto.config import load_config, redact
 from stretto.errors import ClusterError
 from stretto.services import Services

@@ -6,8 +6,8 @@ from urllib.parse import parse_qsl
 from flower.utils import broker
 
 from stretto.config import Config
-from stretto.ledger.sentinel import primary_address
-from stretto.sentinel_url import parse_sentinel_url
+from stretto.ledger.connection.sentinel import primary_address
+from stretto.ledger.connection.sentinel_url import parse_sentinel_url
 
 
 def follow_primary(config: Config) -> None:

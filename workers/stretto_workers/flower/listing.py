@@ -12,9 +12,9 @@ from stretto.client.run import Run
 from stretto.client.usage import Usage
 from stretto.errors import RunNotFound
 from stretto.ledger.archive.files import DamagedArchive
-from stretto.ledger.listing import RunFilter
-from stretto.ledger.runs import Summary, tags_of
-from stretto.ledger.statuses import LIVE_STATUSES
+from stretto.ledger.catalog.listing import RunFilter
+from stretto.ledger.runs.reads import Summary, tags_of
+from stretto.ledger.runs.statuses import LIVE_STATUSES
 from stretto.services import Services
 from stretto_memory.errors import NotInMemory
 from stretto_workers.flower.pools import read_pools

@@ -14,7 +14,7 @@ from stretto.client.records import TaskRecord
 from stretto.client.usage import total
 from stretto.graph import paths
 from stretto.graph.compile import Graph
-from stretto.ledger.runs import tags_of
+from stretto.ledger.runs.reads import tags_of
 from stretto.ledger.schema.rows import StepRow
 from stretto.services import Services
 from stretto_workers.flower import questions

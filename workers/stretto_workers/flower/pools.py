@@ -4,7 +4,7 @@ import collections
 
 import msgspec
 
-from stretto.ledger.roster import Backlog
+from stretto.ledger.catalog.roster import Backlog
 from stretto.ledger.schema.rows import StepRow
 from stretto.services import Services
 

@@ -6,12 +6,12 @@ from typing import Any
 
 from stretto.client.events import Event
 from stretto.errors import RunNotFound
-from stretto.ledger.runs import tags_of
+from stretto.ledger.runs.reads import tags_of
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import QuestionRow
 from stretto.services import Services
 from stretto.templates.render import to_text
-from stretto.withheld import is_withheld
+from stretto.views.withheld import is_withheld
 from stretto_workers.flower.listing import Wanted
 from stretto_workers.flower.snapshot import Snapshot
 

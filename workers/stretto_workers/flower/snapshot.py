@@ -15,7 +15,7 @@ from stretto.client.usage import Usage, total
 from stretto.graph import paths
 from stretto.ledger.schema.rows import ScopeRow, StepRow
 from stretto.services import Services
-from stretto.withheld import is_withheld
+from stretto.views.withheld import is_withheld
 from stretto_workers.flower import timeline
 from stretto_workers.flower.pools import lapsed_steps
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from stretto.services import Services
-from stretto.transcripts import TranscriptEntry, TranscriptMessage, read_transcript
+from stretto.views.transcripts import TranscriptEntry, TranscriptMessage, read_transcript
 from stretto_workers.flower.snapshot import Snapshot
 from stretto_workers.flower.values import Values, as_text
 

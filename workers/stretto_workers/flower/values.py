@@ -8,13 +8,13 @@ from typing import Any
 
 import msgspec
 
-from stretto import log
+from stretto.cluster import log
 from stretto.graph import paths
 from stretto.graph.compile import Graph
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import Marked
 from stretto.services import Services
-from stretto.withheld import is_withheld
+from stretto.views.withheld import is_withheld
 from stretto_memory.artifacts import Artifact
 from stretto_memory.codec.json_data import readable, to_json
 from stretto_memory.errors import NotInMemory

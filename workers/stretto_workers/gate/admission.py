@@ -10,7 +10,7 @@ import msgspec
 from stretto.budgets import missing_price, unpriced
 from stretto.errors import BudgetExceeded
 from stretto.graph.catalogue import Alias
-from stretto.ledger.accounts import Bill, CallId, Quote, Settlement
+from stretto.ledger.accounts.accounts import Bill, CallId, Quote, Settlement
 from stretto.ledger.protocol import Admission, Result, Settled
 from stretto.ledger.schema.rows import BILLION, Marked, milliseconds
 from stretto_drivers import prices

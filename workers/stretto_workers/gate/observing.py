@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from stretto.errors import ClusterError
-from stretto.withheld import is_withheld
+from stretto.views.withheld import is_withheld
 from stretto_drivers.chat.base import ChatReply, ChatRequest, Message
 from stretto_drivers.errors import Aborted
 from stretto_drivers.model import Kind

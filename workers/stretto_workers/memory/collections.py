@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stretto.namespaces import document_content
+from stretto.storage.namespaces import document_content
 from stretto_drivers.errors import StrettoError
 from stretto_memory import loaders
 from stretto_memory.artifacts import Artifact

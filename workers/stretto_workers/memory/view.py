@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stretto.namespaces import not_stored, open_memory, query_of, store_value, value_of
+from stretto.storage.namespaces import not_stored, open_memory, query_of, store_value, value_of
 from stretto_drivers.errors import StrettoError
 from stretto_memory import values
 from stretto_memory.artifacts import Artifact

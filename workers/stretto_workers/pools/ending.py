@@ -2,7 +2,7 @@
 
 from stretto.definitions.ending import OnEndTask, RunSummary
 from stretto.graph import paths
-from stretto.ledger.runs import tags_of
+from stretto.ledger.runs.reads import tags_of
 from stretto.ledger.schema.rows import BILLION, Marked
 from stretto_drivers.errors import StrettoError
 from stretto_workers.pools.code.calling import call_here

@@ -11,7 +11,7 @@ from typing import IO, Any
 import msgspec
 
 from stretto.definitions.media import MediaTask
-from stretto.file_names import safe_name
+from stretto.files.names import safe_name
 from stretto.graph import paths
 from stretto_drivers.errors import StrettoError
 from stretto_drivers.model import Metered

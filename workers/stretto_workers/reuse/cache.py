@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from stretto.errors import RunNotFound
-from stretto.ledger.cache import Holder
+from stretto.ledger.lines.cache import Holder
 from stretto.ledger.schema.rows import Marked, StepRow
 from stretto.ledger.schema.states import LIVE
 from stretto_workers.reuse.outputs import take_from

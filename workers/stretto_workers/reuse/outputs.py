@@ -4,10 +4,10 @@ import threading
 
 import msgspec
 
+from stretto.files.uploads import upload
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import Marked
-from stretto.namespaces import open_memory
-from stretto.uploads import upload
+from stretto.storage.namespaces import open_memory
 from stretto_memory import values
 from stretto_memory.artifacts import Artifact, run_folder
 from stretto_memory.errors import NotInMemory

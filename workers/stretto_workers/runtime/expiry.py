@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import structlog
 
 from stretto.ledger.archive.archive import Due
-from stretto.namespaces import open_memory
-from stretto.removal import remove_blobs, remove_marked
 from stretto.services import Services
+from stretto.storage.namespaces import open_memory
+from stretto.storage.removal import remove_blobs, remove_marked
 
 INTERVAL = 5
 SWEEP_INTERVAL = 3600

@@ -13,7 +13,7 @@ from typing import Any
 
 import structlog
 
-from stretto import log
+from stretto.cluster import log
 from stretto.cluster.pools import DEFAULT_CONCURRENCY, OTHER_CONCURRENCY
 from stretto.config import Config
 from stretto.definitions.base import CONTROL_POOL

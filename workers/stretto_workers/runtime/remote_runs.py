@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import structlog
 
-from stretto.ledger.remotes import RemoteRun
+from stretto.ledger.runs.remotes import RemoteRun
 from stretto.ledger.schema.states import LIVE
 from stretto_drivers.errors import ConfigError, StrettoError
 from stretto_workers.step.resources import Resources

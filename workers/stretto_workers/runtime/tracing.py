@@ -9,7 +9,7 @@ from typing import Any
 import structlog
 
 from stretto.errors import ClusterError, DefinitionError, RunDamaged
-from stretto.ledger.traces import Ending
+from stretto.ledger.catalog.traces import Ending
 from stretto_workers.step.resources import Resources
 
 LAST_WAIT = 2  # for the turn, by a worker that is stopping

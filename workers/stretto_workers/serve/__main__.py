@@ -9,7 +9,7 @@ import sys
 import structlog
 import uvicorn
 
-from stretto import log
+from stretto.cluster import log
 from stretto.config import load_config, redact
 from stretto.errors import ClusterError
 from stretto_drivers.errors import ConfigError, StrettoError

@@ -14,15 +14,16 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
-from stretto import approvals, limits
+from stretto import limits
 from stretto.client.events import FINAL, Event
 from stretto.client.options import checked_tags
 from stretto.client.run import ENDED, Run
+from stretto.definitions import approvals
 from stretto.definitions.prompt import Agent
 from stretto.errors import ClusterError, DefinitionError
 from stretto.graph.catalogue import Catalogue
+from stretto.ledger.accounts.tenants import Link
 from stretto.ledger.schema import fields
-from stretto.ledger.tenants import Link
 from stretto.templates.render import to_text
 from stretto_drivers.errors import PassingError, StrettoError
 from stretto_drivers.serving import base

@@ -15,7 +15,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from stretto.client.uploading import Uploads
-from stretto.file_names import safe_name
+from stretto.files.names import safe_name
 from stretto_memory import artifacts
 from stretto_memory.artifacts import Artifact
 from stretto_memory.loaders import mime_of

@@ -11,7 +11,7 @@ from fastapi.responses import StreamingResponse
 
 from stretto.client.events import FINAL, Event
 from stretto.client.run import ENDED
-from stretto.ledger.runs import Entry
+from stretto.ledger.runs.reads import Entry
 from stretto_drivers.errors import StrettoError
 from stretto_memory.codec.json_data import to_json
 from stretto_workers.serve.access import Caller

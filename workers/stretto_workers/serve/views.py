@@ -11,10 +11,10 @@ from stretto.client.records import Question
 from stretto.client.usage import Usage, read_usage, total
 from stretto.graph import paths
 from stretto.graph.compile import Graph
-from stretto.ledger.runs import Entry, tags_of
+from stretto.ledger.runs.reads import Entry, tags_of
 from stretto.ledger.schema.rows import Marked, QuestionRow
 from stretto.services import Services
-from stretto.withheld import is_withheld
+from stretto.views.withheld import is_withheld
 from stretto_memory.artifacts import Artifact
 from stretto_memory.codec.json_data import to_data
 from stretto_memory.values import artifacts_in

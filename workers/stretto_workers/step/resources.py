@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from stretto import log
+from stretto.cluster import log
 from stretto.services import Services
 from stretto_drivers.registry import with_defaults
 from stretto_workers.step.names import Containers

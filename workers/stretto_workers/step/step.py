@@ -17,7 +17,7 @@ from stretto.ledger.protocol import Attempt
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import Failure, Marked, QuestionRow, ScopeRow, ScopeSpec, StepRow, WaitRow
 from stretto.templates import render as templates
-from stretto.withheld import is_withheld
+from stretto.views.withheld import is_withheld
 from stretto_drivers.abort import Abort
 from stretto_drivers.errors import Aborted, PassingError, StrettoError
 from stretto_memory import artifacts

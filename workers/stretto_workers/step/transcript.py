@@ -9,7 +9,7 @@ from typing import Any
 
 from stretto.ledger.protocol import Attempt
 from stretto.ledger.schema import fields
-from stretto.transcripts import dump_page
+from stretto.views.transcripts import dump_page
 from stretto_drivers.chat.base import ChatRequest, Message
 from stretto_drivers.errors import PassingError, StrettoError
 from stretto_workers.step.resources import Resources

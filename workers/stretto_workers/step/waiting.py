@@ -5,12 +5,12 @@ from typing import Any, Protocol
 
 import msgspec
 
+from stretto.definitions.signals import misfit
 from stretto.definitions.waiting import seconds_of, signal_name, time_of
 from stretto.errors import WaitTimeout
 from stretto.ledger.protocol import Attempt
 from stretto.ledger.schema.rows import Marked, WaitRow
 from stretto.services import Services
-from stretto.signals import misfit
 from stretto_drivers.errors import Aborted
 from stretto_workers.step.journal import Journal
 from stretto_workers.step.pauses import Wait

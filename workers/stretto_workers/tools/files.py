@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 from stretto.errors import PrivacyError
-from stretto.spreadsheets import to_csv, without_formulas
+from stretto.files.spreadsheets import to_csv, without_formulas
 from stretto.tools.memory import FileManagerTool
 from stretto_drivers.errors import StrettoError
 from stretto_memory import loaders

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stretto.namespaces import citation
+from stretto.storage.namespaces import citation
 from stretto.tools.memory import ExtractionTool, PromptSummaryTool, QueryTool, RagTool, SearchingTool
 from stretto_workers.pools.prompt import retrieval, text
 from stretto_workers.pools.prompt.instructions import rule_lines

@@ -6,10 +6,10 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from stretto.ledger import scripts
 from stretto.ledger.archive import parts
 from stretto.ledger.archive.files import ArchivedRun, Files, folder
-from stretto.ledger.connection import Connection
+from stretto.ledger.connection import scripts
+from stretto.ledger.connection.connection import Connection
 from stretto.ledger.protocol import Result, Written
 from stretto.ledger.schema import keys
 from stretto.ledger.schema.rows import milliseconds

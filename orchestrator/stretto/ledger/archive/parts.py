@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from operator import methodcaller
 from typing import Any
 
-from stretto.ledger.connection import Connection
+from stretto.ledger.connection.connection import Connection
 
 PAGE_ITEMS = 500
 PAGE_BYTES = 2**20

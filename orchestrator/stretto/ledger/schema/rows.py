@@ -184,7 +184,7 @@ class Halt(msgspec.Struct):
 
 
 class Slice(msgspec.Struct):
-    """The rest of a long move. lua/lib/slices.lua has the function for each kind."""
+    """The rest of a long move. runs/lua/lib/slices.lua has the function for each kind."""
 
     kind: str
     scope: str | None = None  # which it keeps open

@@ -1,4 +1,4 @@
-"""What Redis keeps of an archived run. lua/lib/archive.lua reads and writes the same fields, in this order."""
+"""What Redis keeps of an archived run. archive/lua/lib/archive.lua has the same fields, in this order."""
 
 import msgspec
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import structlog
 
-from stretto.ledger.batches import SLICE, Delivery
+from stretto.ledger.accounts.batches import SLICE, Delivery
 from stretto.ledger.schema.batches import BatchItem, BatchRow, Lane
 from stretto.ledger.schema.rows import Marked
 from stretto_drivers.batch.base import (

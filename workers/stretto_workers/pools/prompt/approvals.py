@@ -5,8 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from stretto import approvals
-from stretto.definitions import functions
+from stretto.definitions import approvals, functions
 from stretto.definitions.base import Tool
 from stretto.definitions.signatures import parameters_of
 from stretto.ledger.schema import fields

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from stretto.ledger.conversations import conversation_folder, conversation_id
+from stretto.ledger.lines.conversations import conversation_folder, conversation_id
 from stretto.ledger.schema.rows import ToolUse, Turn, WaitRow
 from stretto.templates.render import to_text
 from stretto_drivers.chat.base import ChatDriver, ChatRequest, Message, ToolCall

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stretto.definitions.retrieval import FileLoaderTask, IndexTask, RagTask, RetrievalTask
-from stretto.namespaces import citation
+from stretto.storage.namespaces import citation
 from stretto.templates.render import to_text
 from stretto_drivers.chat.base import ChatRequest, Message
 from stretto_drivers.embedding.base import Scored

@@ -6,7 +6,7 @@ from typing import Any
 
 from stretto.definitions.text import ExtractionTask, RowFormat, TextSummaryTask
 from stretto.errors import OutputError
-from stretto.spreadsheets import to_csv
+from stretto.files.spreadsheets import to_csv
 from stretto.tools.memory import ReadingTool
 from stretto_drivers.chat.base import ChatRequest, Message
 from stretto_drivers.chat.common import as_json

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from stretto.errors import PrivacyError
-from stretto.ledger.remotes import RemoteRun
+from stretto.ledger.runs.remotes import RemoteRun
 from stretto.ledger.schema.rows import Marked
 from stretto_drivers.errors import StrettoError
 from stretto_memory.artifacts import Artifact

@@ -1,0 +1,1 @@
+"""Users' files: uploading them, naming them safely, and writing tables."""

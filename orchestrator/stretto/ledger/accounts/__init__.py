@@ -1,0 +1,1 @@
+"""Budgets, rate limits, tenants' shares and providers' batches."""

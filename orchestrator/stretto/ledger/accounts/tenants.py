@@ -1,0 +1,134 @@
+"""Tenants' settings, their spending, and their API keys."""
+
+import datetime
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from stretto.ledger.connection.connection import Connection
+from stretto.ledger.schema import keys
+from stretto.ledger.schema.rows import Share, UsageRow
+
+_PERIOD_NAMES = {
+    "day": "%Y-%m-%d",
+    "month": "%Y-%m",
+    None: "all",
+}  # as accounts/lua/lib/spending.lua writes them
+_REVOKED = b""
+_usage = msgspec.msgpack.Decoder(UsageRow).decode
+
+
+def _digest(key: str) -> str:
+    """A key is long and random, so a fast hash with no salt is enough."""
+    return hashlib.sha256(key.encode(errors="replace")).hexdigest()
+
+
+class Link(msgspec.Struct, frozen=True):
+    """What a visitor's token stands for: one conversation with one structure."""
+
+    tenant: str | None
+    structure: str
+    conversation: str
+    inputs: dict[str, Any]
+    tags: dict[str, str]
+    may_approve: bool
+    maker: str = ""  # the digest of the key that made it
+
+
+class TenantStore:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def names(self) -> list[str]:
+        return sorted(
+            self._connection.do(
+                lambda redis: {n.decode() for n in redis.sscan_iter(keys.TENANTS, count=1000)}
+            )
+        )
+
+    def settings(self, tenant: str) -> dict[str, str]:
+        """Its `fields.TENANT_FIELDS`."""
+        found = self._connection.do(lambda redis: redis.hgetall(keys.TENANT + tenant))
+        return {name.decode(): value.decode() for name, value in found.items()}
+
+    def change(self, tenant: str, changes: Mapping[str, str]) -> None:
+        """An empty value removes its field."""
+
+        def write(redis: Any) -> None:
+            pipeline = redis.pipeline()
+            for name, value in changes.items():
+                if value:
+                    pipeline.hset(keys.TENANT + tenant, name, value)
+                else:
+                    pipeline.hdel(keys.TENANT + tenant, name)
+            pipeline.sadd(keys.TENANTS, tenant).sadd(keys.ROOMY, tenant).execute()
+            redis.sadd(keys.TENANTS, tenant)  # a pipeline has a connection of its own, which no WAIT covers
+
+        self._connection.confirmed(write)
+
+    def spent(self, tenant: str, period: str | None) -> list[Share]:
+        """What the tenant has spent in the present day or month, or in total."""
+        seconds, _ = self._connection.do(lambda redis: redis.time())
+        name = datetime.datetime.fromtimestamp(seconds, datetime.UTC).strftime(_PERIOD_NAMES[period])
+        found = self._connection.do(lambda redis: redis.hget(keys.SPENDING + tenant, name))
+        return _usage(found).models if found else []
+
+    def spent_by_day(self, tenant: str) -> dict[datetime.date, list[Share]]:
+        found = self._connection.do(
+            lambda redis: dict(redis.hscan_iter(keys.SPENDING + tenant, "*-*-*", 1000))
+        )
+        return {datetime.date.fromisoformat(day.decode()): _usage(found[day]).models for day in sorted(found)}
+
+    def runs(self, tenant: str) -> tuple[int, int]:
+        """How many are working, and how many wait for a place among those."""
+        working, queued = self._connection.do(
+            lambda redis: redis.pipeline().scard(keys.WORKING + tenant).zcard(keys.QUEUED + tenant).execute()
+        )
+        return working, queued
+
+    def is_working(self, tenant: str, run_id: str) -> bool:
+        return bool(self._connection.do(lambda redis: redis.sismember(keys.WORKING + tenant, run_id)))
+
+    def is_queued(self, tenant: str, run_id: str) -> bool:
+        """Whether this run waits for a place under the tenant's `max_runs`."""
+        return self._connection.do(lambda redis: redis.zscore(keys.QUEUED + tenant, run_id)) is not None
+
+    def add_key(self, tenant: str, key: str) -> None:
+        self._connection.confirmed(
+            lambda redis: (redis.sadd(keys.TENANTS, tenant), redis.hset(keys.API_KEYS, _digest(key), tenant))
+        )
+
+    def tenant_of(self, key: str) -> str | None:
+        found = self._connection.do(lambda redis: redis.hget(keys.API_KEYS, _digest(key)))
+        return found.decode() if found else None
+
+    def has_keys(self) -> bool:
+        """Whether one was ever made. Revoking the last must not let everyone in."""
+        return bool(self._connection.do(lambda redis: redis.exists(keys.API_KEYS)))
+
+    def add_link(self, token: str, link: Link, key: str, seconds: int) -> None:
+        stored = msgspec.json.encode(msgspec.structs.replace(link, maker=_digest(key)))
+        self._connection.confirmed(lambda redis: redis.set(keys.LINK + _digest(token), stored, ex=seconds))
+
+    def link(self, token: str) -> Link | None:
+        """None once it has expired, or the key that made it has been revoked."""
+        if not (stored := self._connection.do(lambda redis: redis.get(keys.LINK + _digest(token)))):
+            return None
+        link = msgspec.json.decode(stored, type=Link)
+        if link.tenant is None:
+            return None if self.has_keys() else link
+        return link if self._connection.do(lambda redis: redis.hget(keys.API_KEYS, link.maker)) else None
+
+    def revoke_key(self, key: str) -> bool:
+        """False if there never was such a key. A revoked one keeps its entry, so that the two can be told apart."""
+        if known := self._connection.do(lambda redis: redis.hexists(keys.API_KEYS, _digest(key))):
+            self._connection.confirmed(lambda redis: redis.hset(keys.API_KEYS, _digest(key), _REVOKED))
+        return bool(known)
+
+    def revoke_keys(self, tenant: str) -> int:
+        entries = self._connection.do(lambda redis: dict(redis.hscan_iter(keys.API_KEYS, count=1000)))
+        if revoked := {digest: _REVOKED for digest, owner in entries.items() if owner.decode() == tenant}:
+            self._connection.confirmed(lambda redis: redis.hset(keys.API_KEYS, mapping=revoked))
+        return len(revoked)

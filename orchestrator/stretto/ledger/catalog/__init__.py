@@ -1,0 +1,1 @@
+"""What there is: lists of runs, workers and schedules."""

@@ -1,0 +1,65 @@
+"""Finding runs by name, status, tags, tenant and time, from the indexes that catalog/lua/lib/listing.lua keeps."""
+
+from collections.abc import Iterator, Mapping
+
+import msgspec
+
+from stretto.ledger.connection.connection import Connection
+from stretto.ledger.protocol import Result
+from stretto.ledger.runs.statuses import LIVE_STATUSES
+from stretto.ledger.schema import keys
+
+STORED_STATUSES = ("running", "succeeded", "failed", "cancelled")
+_TIME_DIGITS = 11
+_MOST = 250  # entries that one call reads of an index
+
+
+class RunFilter(msgspec.Struct, frozen=True, kw_only=True):
+    """A run must match all that is given. Times are of its creation, in milliseconds."""
+
+    name: str | None = None
+    status: str | None = None
+    tags: Mapping[str, str] = {}
+    tenant: str | None = None
+    since: int = 0
+    before: tuple[int, str] | None = None  # a time, and the id of a run of that time or ""
+
+    def facets(self) -> list[str]:
+        named = {"name": self.name, "tenant": self.tenant} | {f"tag:{k}": v for k, v in self.tags.items()}
+        return [f"{name}={value}" for name, value in named.items() if value is not None] or [""]
+
+
+class _Listed(Result):
+    entries: list[str]
+    floors: list[str]
+
+
+def entry(created: int, run_id: str = "") -> str:
+    """A run's member of an index. Members sort by time."""
+    return f"{min(max(created, 0), 16**_TIME_DIGITS - 1):0{_TIME_DIGITS}x}{run_id}"
+
+
+def counts(connection: Connection, facet: str) -> dict[str, int]:
+    """How many runs have this one of `RunFilter.facets`, by stored status."""
+    return connection.do(
+        lambda redis: {status: redis.zcard(f"{keys.INDEX}{status}:{facet}") for status in STORED_STATUSES}
+    )
+
+
+def pages(connection: Connection, wanted: RunFilter, size: int = _MOST) -> Iterator[list[str]]:
+    """The ids of the runs that match, newest first. Any run that has not ended counts as running here."""
+    stored = "running" if wanted.status in LIVE_STATUSES else wanted.status
+    groups = [
+        [f"{keys.INDEX}{status}:{facet}" for facet in wanted.facets()]
+        for status in ([stored] if stored else STORED_STATUSES)
+    ]
+    newest, count = "+" if wanted.before is None else f"({entry(*wanted.before)}", min(max(size, 1), _MOST)
+    while True:
+        request = {"groups": groups, "newest": newest, "oldest": f"[{entry(wanted.since)}", "count": count}
+        reply = connection.move("list", _Listed, request)
+        floor = max(reply.floors, default="")  # older entries may have gaps, and are read again
+        if complete := sorted((found for found in reply.entries if found >= floor), reverse=True):
+            yield [found[_TIME_DIGITS:] for found in complete]
+        if not floor:
+            return
+        newest, count = f"({floor}", min(2 * count, _MOST)

@@ -1,0 +1,1 @@
+"""Reaching Redis, and running scripts on it."""

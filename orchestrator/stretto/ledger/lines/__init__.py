@@ -1,0 +1,1 @@
+"""Waiting for a place: locks, conversations and the cache."""

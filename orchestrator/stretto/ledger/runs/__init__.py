@@ -1,0 +1,1 @@
+"""Runs and their steps: every move, and every read."""

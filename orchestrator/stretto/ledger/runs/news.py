@@ -1,0 +1,73 @@
+"""Waiting on many runs at once. Each call blocks for a moment, and fails at once if Redis is away."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from stretto.ledger.connection.connection import Connection
+from stretto.ledger.runs.listeners import Listeners
+from stretto.ledger.runs.reads import Entry, entries_of
+from stretto.ledger.schema import keys
+
+_BATCH = 1000
+_PAGE = 16  # events of each run, so that a read of many runs stays short
+
+
+class Subscription:
+    """To the runs that end, ask or resume. What is published while nobody listens is lost."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._channel = connection.redis.pubsub()
+
+    def listen(self, seconds: float) -> list[str] | None:
+        """The ids of the runs with news. None if the subscription has just begun, so that any may have some."""
+        messages = self._connection.do(lambda _: self._receive(seconds), 0)
+        if any(message["type"] == "subscribe" for message in messages):
+            return None
+        return [message["data"].decode() for message in messages]
+
+    def _receive(self, seconds: float) -> list[dict[str, Any]]:
+        messages: list[dict[str, Any]] = []
+        try:
+            if not self._channel.subscribed:
+                self._channel.subscribe(keys.SIGNALS)
+            while len(messages) < _BATCH and (
+                got := self._channel.get_message(timeout=seconds * (not messages))
+            ):
+                messages.append(got)
+        except Exception:
+            self.stop()
+            raise
+        return messages
+
+    def stop(self) -> None:
+        """Unsubscribe until the next `listen`."""
+        self._channel.reset()
+
+
+class News:
+    def __init__(self, connection: Connection, listeners: Listeners) -> None:
+        self._connection = connection
+        self._listeners = listeners
+
+    @property
+    def outage_timeout(self) -> float:
+        """The seconds for which a caller should keep trying while Redis is away."""
+        return self._connection.outage_timeout
+
+    def subscribe(self) -> Subscription:
+        return Subscription(self._connection)
+
+    def events_after(self, positions: Mapping[str, str], seconds: float) -> dict[str, list[Entry]]:
+        """The events past each run's position. An empty list says to read that run: it has many, or is archived."""
+        self._listeners.announce(positions)
+        ids = {keys.run(run_id, keys.Part.EVENTS): run_id for run_id in positions}
+        wanted = {key: positions[run_id] for key, run_id in ids.items()}
+        rows = self._connection.do(lambda redis: redis.hmget(keys.ARCHIVED, list(positions)), 0)
+        news: dict[str, list[Entry]] = {
+            run_id: [] for run_id, row in zip(positions, rows, strict=True) if row
+        }
+        block = None if news else round(1000 * seconds)
+        for key, found in self._connection.do(lambda redis: redis.xread(wanted, _PAGE, block), 0):
+            news[ids[key.decode()]] = entries_of(found) if len(found) < _PAGE else []
+        return news

@@ -1,0 +1,1 @@
+"""What runs keep in TaskMemory and the blob store: opening it, and removing it."""

@@ -1,0 +1,21 @@
+"""Removing a run with all that it stored, whether a user deletes it or it expires."""
+
+from stretto.services import Services
+from stretto.storage.namespaces import open_memory
+from stretto_drivers.errors import StrettoError
+
+
+def delete_run(services: Services, run_id: str) -> None:
+    if not services.ledger.deletion.mark(run_id):
+        raise StrettoError(f"run {run_id} has not ended, so it cannot be deleted. Cancel it first.")
+    remove_marked(services, run_id)
+
+
+def remove_marked(services: Services, run_id: str) -> None:
+    remove_blobs(services, run_id)  # first, so that a crash here leaves nothing orphaned
+    services.ledger.deletion.erase(run_id)
+
+
+def remove_blobs(services: Services, run_id: str) -> None:
+    services.ledger.handles.forget(run_id)
+    open_memory(services).expire_run(run_id)

@@ -1,0 +1,174 @@
+"""What a step costs Redis, counted rather than timed."""
+
+import gc
+import os
+import sys
+import threading
+
+import psutil
+import pytest
+
+import stretto
+from stretto import CodeExecutionTask, MapTask, PromptTask, Workflow
+from stretto.ledger.connection import scripts
+from tests.support.cluster import until
+from tests.support.functions import executions, scheduling_policy, step, tally
+
+pytestmark = pytest.mark.long
+
+SETTINGS = {"lease": 600}
+
+
+def traffic(cluster, workflow):
+    """The commands that clients and workers sent about one run of `workflow`, as Redis's MONITOR saw them."""
+    cluster.client.run(workflow)  # loads scripts and the definition
+    commands = []
+
+    def watch(monitor):
+        for entry in monitor.listen():
+            if entry["command"] == "ECHO end":
+                return
+            if entry["client_type"] != "lua":
+                commands.append(entry["command"])
+
+    with cluster.redis.monitor() as monitor:
+        monitor.connection.encoder.encoding_errors = "replace"
+        thread = threading.Thread(target=watch, args=(monitor,))
+        thread.start()
+        run = cluster.client.submit(workflow)
+        run.result()
+        cluster.redis.echo("end")
+        thread.join()
+    return [command for command in commands if run.id in command and not by_the_clock(command)]
+
+
+def by_the_clock(command):
+    """How many of these a run takes depends on how busy the machine is: renewals, waits and a reply's tokens."""
+    verb, script, *_ = command.split(maxsplit=2)
+    return verb in ("PUBLISH", "XREAD") or script in (
+        scripts.script(name).sha for name in ("renew", "stream")
+    )
+
+
+def line(make, length):
+    return Workflow("line", [make(f"s{n}", f"{{{{ s{n - 1} }}}}" if n else "x") for n in range(length)])
+
+
+def code(task_id, text):
+    return step(task_id, value=text)
+
+
+DIAMOND = [
+    PromptTask("a", "x"),
+    *(PromptTask(n, "{{ a }}") for n in "bcd"),
+    PromptTask("e", "{{ b + c + d }}"),
+]
+
+
+@pytest.mark.parametrize(
+    ("workflow", "steps", "calls", "size"),
+    [
+        pytest.param(line(code, 200), 200, 1.1, 1000, id="a line of code steps"),
+        pytest.param(line(PromptTask, 40), 40, 5.3, 5800, id="a line of prompts"),
+        pytest.param(Workflow("diamond", DIAMOND), 5, 6, 5300, id="a diamond of prompts"),
+    ],
+)
+def test_calls_and_bytes_for_each_step_stay_within_bounds(cluster, workflow, steps, calls, size):
+    # A stall of a second or more adds an early write of the transcript, or a look by the waiting client.
+    commands = min((traffic(cluster, workflow) for _ in range(2)), key=len)
+    assert steps <= len(commands) <= calls * steps
+    assert sum(map(len, commands)) <= size * steps
+
+
+def test_a_wide_join_reads_its_parents_outputs_together(cluster):
+    parents = [step(f"s{n}", value=n) for n in range(400)]
+    join = step("join", value=[f"{{{{ s{n} }}}}" for n in range(400)])
+    commands = traffic(cluster, Workflow("join", [*parents, join]))
+    assert sum(command.startswith("HMGET") and ":data " in command for command in commands) <= 3
+
+
+def test_a_worker_starts_without_glibcs_thread_caches(new_cluster):
+    cluster = new_cluster()
+    command = [sys.executable, "-m", "stretto", "worker", "--pool", "prompt"]
+    worker = cluster.children.start(command, cluster.environment(), None)
+    until(lambda: cluster.services.ledger.roster.catalogue().workers)
+    assert psutil.Process(worker.pid).environ()["GLIBC_TUNABLES"].startswith("glibc.malloc.tcache_count=0")
+
+
+def test_a_wide_map_is_first_sent_in_few_messages(new_cluster):
+    """With no worker for its items. A worker that finds them slow would send them again, one by one."""
+    cluster = new_cluster().pools("prompt")
+    body = step("each", options={"pool": "unserved"})
+    run = cluster.client.submit(Workflow("map", [MapTask("m", over="{{ range(1000) }}", task=body)]))
+    until(lambda: cluster.redis.llen("unserved.bulk"))
+    assert cluster.redis.llen("unserved") + cluster.redis.llen("unserved.bulk") < 50
+    assert sum(task.state == "pending" for task in run.tasks().values()) == 1000
+
+
+def test_a_busy_worker_keeps_a_code_join_but_sends_a_models(cluster, tmp_path):
+    def messages(join):
+        workflow = Workflow(
+            "w", [step("a", value=1), step("b", value=2), join, step("z", value="{{ join }}")]
+        )
+        run = cluster.client.submit(workflow)
+        assert int(run.result()) == 3
+        rows = cluster.services.ledger.runs.steps(run.id)
+        return len({rows[task_id].message for task_id in ("a", "b", "join")})
+
+    assert messages(code("join", "{{ a + b }}")) == 3
+    held = [step(f"s{n}", tally, folder=str(tmp_path), until="go") for n in range(20)]
+    busy = cluster.client.submit(Workflow("busy", held))
+    until(lambda: cluster.redis.zcard("stretto:2:leases") == 20)
+    assert messages(code("join", "{{ a + b }}")) == 2
+    assert messages(PromptTask("join", "{{ a + b }}")) == 3
+    (tmp_path / "go").touch()
+    busy.result()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the policies are Linux's")
+def test_only_a_busy_workers_threads_stop_preempting(new_cluster, tmp_path):
+    cluster = new_cluster().pools("prompt")
+    policy = Workflow("policy", [step("policy", scheduling_policy)])
+    held = [step(f"s{n}", tally, folder=str(tmp_path), until="go") for n in range(20)]
+    busy = cluster.client.submit(Workflow("busy", held))
+    until(lambda: all(executions(tmp_path, task.id) for task in held))
+    assert cluster.client.run(policy) == os.SCHED_BATCH
+    (tmp_path / "go").touch()
+    busy.result()
+    assert {cluster.client.run(policy) for _ in range(25)} == {os.SCHED_OTHER}
+
+
+def test_streamed_calls_reuse_their_connection(client, provider):
+    client.run(line(PromptTask, 5))
+    assert len({request.connection for request in provider.requests[-5:]}) == 1
+
+
+def test_a_call_tells_the_provider_nothing_of_the_machine(client, provider):
+    client.run(line(PromptTask, 1))
+    assert not [name for name in provider.requests[-1].headers if name.lower().startswith("x-stainless")]
+
+
+@stretto.function
+def steps_in_memory(collecting):
+    count = sum(type(each).__module__ == "stretto_workers.step.step" for each in gc.get_objects())
+    gc.collect()
+    (gc.enable if collecting else gc.disable)()
+    return count
+
+
+def test_a_step_that_has_ended_does_not_wait_for_the_garbage_collector(client):
+    def count(collecting):
+        task = CodeExecutionTask("count", steps_in_memory, args={"collecting": collecting}, pool="prompt")
+        return client.run(Workflow("w", [task]))
+
+    count(collecting=False)
+    client.run(line(PromptTask, 20))
+    assert count(collecting=True) <= 3
+
+
+def test_a_starting_worker_does_not_wait_to_hear_from_the_others(new_cluster):
+    cluster = new_cluster()
+    with cluster.redis.pubsub(ignore_subscribe_messages=True) as broadcasts:
+        broadcasts.psubscribe("*pidbox*")
+        cluster.pools("prompt")
+        assert [broadcasts.get_message(timeout=0.1) for _ in range(3)] == [None] * 3
