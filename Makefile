@@ -10,7 +10,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 LONG := scale or chaos or long
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadfile
 
-.PHONY: demo quick test test-long test-servers test-programs lint docs chaos failover bench lock
+.PHONY: demo quick test test-long test-install test-lowest test-servers test-programs lint docs chaos failover bench lock
 
 demo: .venv/.demo
 	@sh scripts/install-programs.sh demo
@@ -26,6 +26,14 @@ test: .venv/.dev test-programs
 
 test-long: .venv/.dev test-programs
 	$(PYTEST) -m '$(LONG)' $(ARGS)
+
+test-install: $(BIN)/uv
+	@sh scripts/install-programs.sh demo
+	sh scripts/try-install.sh highest
+
+test-lowest: $(BIN)/uv
+	@sh scripts/install-programs.sh demo
+	sh scripts/try-install.sh lowest-direct
 
 test-servers: export PATH := $(PATH):$(CURDIR)/.tools/ollama/bin:$(CURDIR)/.tools/litellm/bin
 test-servers: .venv/.dev test-programs
@@ -43,6 +51,7 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/deptry orchestrator workers memory drivers
 
 docs: .venv/.dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict

@@ -3,9 +3,7 @@
 import json
 import os
 import re
-import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -19,17 +17,9 @@ from stretto.graph.prepare import prepare
 from stretto.testing import ScriptedModel, call
 from stretto_drivers.model import ModelConfig
 from tests.support.cluster import ROOT, aliases
-from tests.support.provider import Reply
+from tests.support.manual import FILE_NAME, PAGES, blocks_of, run_example
 
 pytestmark = pytest.mark.slow
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-FILE_NAME = re.compile(r"# (\w+\.\w+)\n")  # the first line of a block that the reader saves
-
-
-def blocks_of(page):
-    found = re.findall(r"(?ms)^( *)```(\w+)\n(.*?)^\1```", page.read_text())
-    return [(language, textwrap.dedent(block)) for _, language, block in found]
 
 
 def blocks(language):
@@ -44,26 +34,9 @@ def words_in(*pages):
     return set(re.findall(r"\w+", " ".join((ROOT / "docs" / page).read_text() for page in pages)))
 
 
-def calling_when_told_to(request):
-    if request.json.get("tool_choice", "auto") not in ("auto", "none"):
-        return Reply(tool_calls=[(request.json["tools"][0]["function"]["name"], {})])
-    return None
-
-
 @pytest.mark.parametrize("block", [b for b in blocks("python") if not FILE_NAME.match(b.values[0])])
 def test_a_python_example_runs(block, provider, tmp_path):
-    provider.on("default", calling_when_told_to)
-    (tmp_path / "example.py").write_text(block)
-    models = {
-        name: ModelConfig(**table) for name, table in aliases(provider, input_price=1, output_price=1).items()
-    }
-    env = os.environ | Config(models=models).environment()
-    done = subprocess.run(
-        [sys.executable, "example.py"], cwd=tmp_path, env=env, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    for shown in re.findall(r"print\(.*\)  # (\S+)$", block, re.MULTILINE):
-        assert shown in done.stdout
+    run_example(block, provider, tmp_path)
 
 
 @pytest.mark.parametrize("block", blocks("toml"))

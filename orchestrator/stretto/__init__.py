@@ -8,6 +8,7 @@ from stretto.client.blockers import Blocker
 from stretto.client.client import Client
 from stretto.client.events import Event
 from stretto.client.maps import Progress
+from stretto.client.options import RunOptions
 from stretto.client.records import Question, TaskRecord
 from stretto.client.run import Run
 from stretto.client.tenants import Spending, Tenant
@@ -137,6 +138,7 @@ __all__ = [
     "RunCancelled",
     "RunFailed",
     "RunNotFound",
+    "RunOptions",
     "RunSummary",
     "Schema",
     "Seconds",

@@ -1,13 +1,9 @@
-import re
-
 import pytest
 
 import stretto
 from stretto import ChatAlias, PromptTask, Task, Template, Workflow
 from stretto_drivers.chat.base import ChatRequest, Message
-from stretto_workers.plugins import Step, executes
-from tests.promises.interface import ONLY_MEMBERS
-from tests.support.cluster import ROOT
+from stretto_workers.plugins import executes
 
 
 class EchoTask(Task, frozen=True, tag="test_echo"):
@@ -25,7 +21,6 @@ class HousePromptTask(PromptTask, frozen=True, tag="test_house_prompt"):
 
 @executes(EchoTask)
 def echo(task, step):
-    step.log = step.log.bind(model=task.model)  # a plug-in may replace it
     reply = step.models.chat(task.model, ChatRequest((Message("user", step.input),)))
     return [reply.message.text, step.idempotency_key == f"{step.run_id}:{step.path}"]
 
@@ -40,8 +35,3 @@ def test_a_plug_in_calls_a_model_through_the_gate(client):
 def test_a_subclass_inherits_its_parents_executor(client, tmp_path, kind, output):
     stretto.dump(Workflow("w", [kind("a", "hi")]), tmp_path / "w.yaml")
     assert client.run(stretto.load(tmp_path / "w.yaml")) == output
-
-
-def test_the_promised_members_of_a_step_are_documented():
-    documented = set(re.findall(r"`(\w+)", (ROOT / "docs/plugins.md").read_text()))
-    assert ONLY_MEMBERS["Step"] <= documented & set(dir(Step))

@@ -6,8 +6,7 @@ from typing import Any, Literal, Protocol
 import msgspec
 
 from stretto_drivers.abort import Abort
-from stretto_drivers.model import Metered
-from stretto_drivers.model import Strategy as Strategy
+from stretto_drivers.model import Metered, Strategy
 
 
 class ImageInput(msgspec.Struct, frozen=True):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stretto_drivers.abort import Abort
-from stretto_drivers.chat.base import ChatReply, Message, Strategy, ToolCall
+from stretto_drivers.chat.base import ChatReply, Message, ToolCall
 from stretto_drivers.chat.common import (
     BLANK,
     FILTERED,
@@ -26,7 +26,7 @@ from stretto_drivers.chat.profiles import Profile
 from stretto_drivers.chat.strict import ANTHROPIC
 from stretto_drivers.clients.aws import AwsClient
 from stretto_drivers.clients.failures import unintelligible
-from stretto_drivers.model import Metered, ModelConfig
+from stretto_drivers.model import Metered, ModelConfig, Strategy
 
 _ENDINGS: dict[str, Ending] = {"max_tokens": "length", "model_context_window_exceeded": "length"}
 # Where a param goes. Any other is for the model itself.

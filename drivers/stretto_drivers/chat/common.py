@@ -9,9 +9,9 @@ from typing import Any, Literal
 import msgspec
 
 from stretto_drivers.abort import Abort
-from stretto_drivers.chat.base import ChatReply, ChatRequest, ImageInput, Message, Strategy, ToolCall
+from stretto_drivers.chat.base import ChatReply, ChatRequest, ImageInput, Message, ToolCall
 from stretto_drivers.errors import ProviderError
-from stretto_drivers.model import Metered, ModelConfig
+from stretto_drivers.model import Metered, ModelConfig, Strategy
 
 OnText = Callable[[str], None] | None
 Ending = Literal["end", "length", "refusal", "paused"]

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from stretto_drivers.abort import Abort
-from stretto_drivers.chat.base import ChatReply, ChatRequest, Strategy
+from stretto_drivers.chat.base import ChatReply, ChatRequest
 from stretto_drivers.chat.common import BaseChat, OnText, with_schema_rule
 from stretto_drivers.chat.profiles import Changes, Profile, overrides_of, profile_for
 from stretto_drivers.chat.refusals import Workaround, workarounds
 from stretto_drivers.chat.strict import Dialect, Schema, strict_schema, without_placeholders
 from stretto_drivers.chat.thinking import AnswerOnly, answer_in
 from stretto_drivers.errors import ProviderError
-from stretto_drivers.model import ModelConfig
+from stretto_drivers.model import ModelConfig, Strategy
 
 _ADDED_PARAMS = {"stream_options", "include"}
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import click
 
 from stretto import Budget, MapTask, Run, StructureRunTask, Workflow
 from stretto.cli import arguments, tables
-from stretto.cli.maps import causes, dollars
+from stretto.cli.maps import causes
 from stretto.cli.output import WAITING, note
 from stretto.cli.runs import see_through
 from stretto.cli.selection import owner_options
+from stretto.client.options import RunOptions
 from stretto.definitions.base import Structure, Task
 from stretto.definitions.python import PythonWorkflow
 from stretto.errors import DefinitionError
@@ -97,19 +98,17 @@ def map_table(
     concurrency: int | None,
     key: str | None,
     reuse: str | None,
-    tags: dict[str, str],
-    tenant: str | None,
-    priority: int,
     tokens: int | None,
+    dollars: float | None,
     local: bool,
-    **caps: float | None,
+    **options: Unpack[RunOptions],
 ) -> int:
     """Run FILE for each row of TABLE, and write the rows with their results and errors."""
     tables.check_output(output, table)
     structure, given = arguments.read_structure(file), arguments.read_inputs(pairs)
     whole = tables.read_table(table)
     rows, columns = whole[:limit], tables.columns_of(whole)
-    budget = None if tokens is None and caps["dollars"] is None else Budget(tokens, caps["dollars"])
+    budget = None if tokens is None and dollars is None else Budget(tokens, dollars)
     with arguments.open_client(local) as client:
         structure = client._submitter.resolve(structure) if isinstance(structure, str) else structure
         body = _for_each_row(structure, columns, given)
@@ -117,7 +116,7 @@ def map_table(
         each = MapTask(ROWS, over, body, concurrency, max_failures, on_error="collect")
         shared = given if body is structure else {COLUMNS: columns, GIVEN: list(given.values())}
         job, inputs = Workflow(structure.name, [each]), {**shared, TABLE: rows}
-        run = client.submit(job, inputs, (), key, budget, reuse, tags=tags, tenant=tenant, priority=priority)
+        run = client.submit(job, inputs, (), key, budget, reuse, **options)
         note(f"run {run.id}")
         if not see_through(run, local):
             return WAITING

@@ -3,7 +3,7 @@
 import functools
 import secrets
 import time
-from typing import Any
+from typing import Any, Unpack
 
 import click
 import msgspec
@@ -16,6 +16,7 @@ from stretto.cli.output import CANCELLED, FAILED, WAITING, as_json, note, say, t
 from stretto.cli.progress import end_of, follow, read_line
 from stretto.cli.selection import Filters, apply_to_matches, filter_options, one_or_filters, owner_options
 from stretto.cli.transcripts import transcript_text
+from stretto.client.options import RunOptions
 from stretto.errors import AnswerRefused, RunCancelled, RunFailed
 from stretto.templates.render import to_text
 
@@ -76,31 +77,19 @@ def run(
     args: Words,
     key: str | None,
     reuse: str | None,
-    tags: dict[str, str],
-    tenant: str | None,
-    priority: int,
     tokens: int | None,
     dollars: float | None,
     detach: bool,
     local: bool,
     json_output: bool,
+    **options: Unpack[RunOptions],
 ) -> int:
     """Submit FILE, show its progress, ask its questions and print its result."""
     if detach and local:
         raise click.UsageError("--local stops its workers on return, so --detach needs `stretto up`.")
     structure, inputs = arguments.read_structure(file), arguments.read_inputs(pairs, private)
     with open_client(local) as client:
-        started = client.submit(
-            structure,
-            inputs,
-            args,
-            key,
-            _budget(tokens, dollars),
-            reuse,
-            tags=tags,
-            tenant=tenant,
-            priority=priority,
-        )
+        started = client.submit(structure, inputs, args, key, _budget(tokens, dollars), reuse, **options)
         if detach:
             say(as_json({"id": started.id}) if json_output else started.id)
             return 0

@@ -5,7 +5,7 @@ import copy
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 
 from stretto.budgets import Budget
 from stretto.client.async_tenants import AsyncTenants
@@ -14,6 +14,7 @@ from stretto.client.client import Client, ConfigSource
 from stretto.client.events import FINAL, Event, decode_event
 from stretto.client.filters import Time
 from stretto.client.maps import LOOK_EVERY, Progress, Results
+from stretto.client.options import RunOptions
 from stretto.client.records import Question, TaskRecord
 from stretto.client.run import ENDED, Run, deadline_of, log, position_of
 from stretto.client.usage import Receipt, Usage
@@ -66,24 +67,10 @@ class AsyncClient:
         key: str | None = None,
         budget: Budget | None = None,
         reuse: "str | Run | AsyncRun | None" = None,
-        *,
-        tags: Mapping[str, str] | None = None,
-        tenant: str | None = None,
-        priority: int = 0,
+        **options: Unpack[RunOptions],
     ) -> "AsyncRun[Result]":
         earlier = reuse.id if isinstance(reuse, AsyncRun) else reuse
-        run = await self._call(
-            self._client.submit,
-            structure,
-            inputs,
-            args,
-            key=key,
-            budget=budget,
-            reuse=earlier,
-            tags=tags,
-            tenant=tenant,
-            priority=priority,
-        )
+        run = await self._call(self._client.submit, structure, inputs, args, key, budget, earlier, **options)
         return AsyncRun(self, run)
 
     async def run(
@@ -95,23 +82,10 @@ class AsyncClient:
         budget: Budget | None = None,
         reuse: "str | Run | AsyncRun | None" = None,
         timeout: float | None = None,
-        *,
-        tags: Mapping[str, str] | None = None,
-        tenant: str | None = None,
-        priority: int = 0,
+        **options: Unpack[RunOptions],
     ) -> Result:
         """Submit, and wait for the result."""
-        run = await self.submit(
-            structure,
-            inputs,
-            args,
-            key=key,
-            budget=budget,
-            reuse=reuse,
-            tags=tags,
-            tenant=tenant,
-            priority=priority,
-        )
+        run = await self.submit(structure, inputs, args, key, budget, reuse, **options)
         return await run.result(timeout)
 
     async def get(

@@ -4,7 +4,7 @@ import copy
 import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from stretto.budgets import Budget
 from stretto.client.conversations import Conversations
@@ -62,21 +62,18 @@ class Client:
         key: str | None = None,
         budget: Budget | None = None,
         reuse: str | Run | None = None,
-        *,
-        tags: Mapping[str, str] | None = None,
-        tenant: str | None = None,
-        priority: int = 0,
+        **options: Unpack[RunOptions],
     ) -> Run[Result]:
         """Check a structure, or a registered one by its name, and start it.
 
         The same `key` again gives the first run. `reuse` names a run whose unchanged outputs to take over.
         """
         earlier = reuse.id if isinstance(reuse, Run) else reuse
-        options = RunOptions(
-            key=key, budget=budget, reuse=earlier, tags=tags, tenant=self._whose(tenant), priority=priority
-        )
+        options["tenant"] = self._whose(options.get("tenant"))
         try:
-            started = self._submitter.submit(structure, inputs, () if args is None else args, options)
+            started = self._submitter.submit(
+                structure, inputs, () if args is None else args, checked_key(key), budget, earlier, options
+            )
         except RecursionError:
             raise StrettoError(
                 "an input or the definition holds itself, or nests too deeply. Flatten it."
@@ -92,24 +89,10 @@ class Client:
         budget: Budget | None = None,
         reuse: str | Run | None = None,
         timeout: float | None = None,
-        *,
-        tags: Mapping[str, str] | None = None,
-        tenant: str | None = None,
-        priority: int = 0,
+        **options: Unpack[RunOptions],
     ) -> Result:
         """Submit, and wait for the result."""
-        run = self.submit(
-            structure,
-            inputs,
-            args,
-            key=key,
-            budget=budget,
-            reuse=reuse,
-            tags=tags,
-            tenant=tenant,
-            priority=priority,
-        )
-        return run.result(timeout)
+        return self.submit(structure, inputs, args, key, budget, reuse, **options).result(timeout)
 
     def get(self, run_id: str | None = None, *, key: str | None = None, tenant: str | None = None) -> Run:
         """A run by its id, or by the `key` of its submission. With `tenant`, only a run of that tenant."""

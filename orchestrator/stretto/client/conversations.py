@@ -1,7 +1,7 @@
 """Conversations: each is a list of turns, kept until it is deleted."""
 
 from stretto.ledger.lines.conversations import conversation_folder, conversation_id
-from stretto.ledger.schema.rows import Turn as Turn
+from stretto.ledger.schema.rows import Turn
 from stretto.services import Services
 
 

@@ -1,39 +1,44 @@
-"""The options of one run. Every way of submitting ends in this struct, which checks them."""
+"""The options of one run. Every way of submitting passes them on whole, and they are checked here."""
 
 import uuid
 from collections.abc import Mapping
+from typing import TypedDict
 
 import msgspec
 
 from stretto import limits
-from stretto.budgets import Budget, budget_meta
 from stretto_drivers.errors import StrettoError
 
 
-class RunOptions(msgspec.Struct, kw_only=True):
-    key: str | None = None  # the same key again gives the first run
-    budget: Budget | None = None
-    reuse: str | None = None  # the id of a run whose unchanged outputs to take over
-    tags: Mapping[str, str] | None = None
-    tenant: str | None = None
-    priority: int = 0  # higher goes first
+class RunOptions(TypedDict, total=False):
+    """The keywords of every `submit` and `run`. A higher `priority` goes first."""
 
-    def __post_init__(self) -> None:
-        self.key = checked_key(self.key)
-        self.tags = checked_tags(self.tags)
-        self.tenant = checked_tenant(self.tenant)
-        if not isinstance(self.priority, int) or abs(self.priority) > limits.MAX_PRIORITY:
-            most = limits.MAX_PRIORITY
-            raise StrettoError(f"`priority` is a whole number from -{most} to {most}, not {self.priority!r}.")
+    tags: Mapping[str, str] | None
+    tenant: str | None
+    priority: int
 
-    def meta(self) -> dict[str, str]:
-        """The options that are stored as fields of the run's record."""
-        given = {
-            "tags": self.tags and msgspec.json.encode(self.tags).decode(),
-            "tenant": self.tenant,
-            "priority": int(self.priority),
-        }
-        return budget_meta(self.budget) | {name: str(value) for name, value in given.items() if value}
+
+def options_meta(options: RunOptions) -> dict[str, str]:
+    """The options, checked, as fields of the run's record."""
+    if unknown := options.keys() - RunOptions.__optional_keys__:
+        known = ", ".join(RunOptions.__annotations__)
+        raise TypeError(
+            f"a run has no option `{min(unknown)}`. Besides key, budget and reuse, it takes {known}."
+        )
+    tags = checked_tags(options.get("tags"))
+    given = {
+        "tags": tags and msgspec.json.encode(tags).decode(),
+        "tenant": checked_tenant(options.get("tenant")),
+        "priority": checked_priority(options.get("priority", 0)),
+    }
+    return {name: str(value) for name, value in given.items() if value}
+
+
+def checked_priority(priority: object) -> int:
+    most = limits.MAX_PRIORITY
+    if not isinstance(priority, int) or abs(priority) > most:
+        raise StrettoError(f"`priority` is a whole number from -{most} to {most}, not {priority!r}.")
+    return int(priority)
 
 
 def checked_key(key: object) -> str | None:

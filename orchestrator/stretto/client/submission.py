@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from stretto.budgets import Budget, price_problems
+from stretto.budgets import Budget, budget_meta, price_problems
 from stretto.client.bookings import bookings
-from stretto.client.options import RunOptions
+from stretto.client.options import RunOptions, options_meta
 from stretto.client.uploading import Uploads
 from stretto.config import DEFAULT_RETENTION
 from stretto.definitions import imports, structures
@@ -48,6 +48,9 @@ class Submitter:
         structure: Runnable | str,
         inputs: Mapping[str, Any] | None,
         args: Sequence[Any],
+        key: str | None,
+        budget: Budget | None,
+        reuse: str | None,
         options: RunOptions,
     ) -> tuple[str, Graph]:
         imports.refuse_while_loading()
@@ -57,13 +60,13 @@ class Submitter:
                 "For an Agent's question, write args=[...]."
             )
         given = {"inputs": inputs or {}, "args": list(as_tuple(args))}
-        meta, key, reuse = options.meta(), options.key, options.reuse
+        meta, tenant = budget_meta(budget) | options_meta(options), options.get("tenant")
         prepared = prepare(structure, self.resolve)
-        self._check(prepared, given["inputs"], given["args"], options.budget)
+        self._check(prepared, given["inputs"], given["args"], budget)
         services, run_id = self._services, secrets.token_hex(8)
         data = {}
         if reuse is not None:
-            if services.ledger.runs.brief(reuse).get("tenant") != options.tenant:
+            if services.ledger.runs.brief(reuse).get("tenant") != tenant:
                 raise not_found(reuse)
             data[fields.REUSE] = reuse.encode()
         uploads = Uploads(services, run_id)
@@ -79,7 +82,7 @@ class Submitter:
         fingerprint = run_id if key is None else _fingerprint(prepared.graph, given)
         meta |= self._retention()
         services.ledger.runs.remember(prepared.graph)
-        booked = bookings(prepared.graph, given, options.tenant)
+        booked = bookings(prepared.graph, given, tenant)
         started, ready = services.ledger.moves.start(
             run_id, prepared.graph, data, meta, key, fingerprint, uploads.begun, booked
         )

@@ -19,8 +19,7 @@ from stretto.definitions.fields import (
     ValueList,
 )
 from stretto.errors import DefinitionError
-
-Strategy = Literal["native", "tool", "rule"]
+from stretto_drivers.model import Strategy
 
 _TYPE_NAMES = {str: "string", int: "num", float: "num", list: "list", dict: "dict"}
 

@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 from stretto import AnswerRefused, AsyncClient, Client, ClusterError, File, RunNotFound, StrettoError
-from stretto.client.options import RunOptions
+from stretto.client.options import RunOptions, options_meta
 from stretto.graph.compile import graph_of
 from stretto.ledger.archive import files, parts
 from stretto.ledger.connection.connection import Connection
@@ -79,7 +79,7 @@ def blobs_of(bare, run):
 def test_an_archived_run_reads_the_same_and_is_resumed(bare, ledger, client, failed, paged, request):
     if paged:
         request.getfixturevalue("small_pages")
-    run = failed(meta=RunOptions(tags={"user": "é"}, tenant="acme", priority=2).meta())
+    run = failed(meta=options_meta(RunOptions(tags={"user": "é"}, tenant="acme", priority=2)))
     before = seen(client, run.id)
     assert archive_all(ledger) == [run.id]
     assert not bare.redis.keys(f"*{run.id}*")

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from stretto import Client, RunNotFound, StrettoError, Workflow
-from stretto.client.options import RunOptions
+from stretto.client.options import RunOptions, options_meta
 from stretto.ledger.catalog import listing
 from tests.support.moves import workflow
 
@@ -28,7 +28,7 @@ def test_every_filter_gives_what_a_scan_would(client, start, monkeypatch):
     for _ in range(60):
         about = {"name": chance.choice("ab"), "tenant": chance.choice([None, "acme", "zeta"])}
         tags = {name: chance.choice(["1", "é=/"]) for name in chance.sample(["x", "y"], chance.randrange(3))}
-        meta = RunOptions(tags=tags, tenant=about["tenant"]).meta()
+        meta = options_meta(RunOptions(tags=tags, tenant=about["tenant"]))
         run = start(Workflow(about["name"], workflow("a").tasks), meta=meta)
         rng = chance.randrange(6)
         if rng == 0:

@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from stretto.definitions.schemas import for_model
 from stretto.errors import OutputError
-from stretto_drivers.chat.base import ChatDriver, ChatRequest, Message, Strategy, ToolCall, ToolSpec
+from stretto_drivers.chat.base import ChatDriver, ChatRequest, Message, ToolCall, ToolSpec
 from stretto_drivers.chat.common import as_json
+from stretto_drivers.model import Strategy
 from stretto_workers.pools.prompt import schemas
 from stretto_workers.pools.prompt.replies import ask
 from stretto_workers.pools.prompt.schemas import Misfit, Schema
