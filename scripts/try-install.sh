@@ -14,7 +14,7 @@ uv pip install --quiet --python env --constraint versions.txt "$(echo ./*.whl)[l
 expect() {
     pattern=$1
     shift
-    env/bin/stretto "$@" >output
+    timeout 600 env/bin/stretto "$@" >output
     cat output
     grep -q "$pattern" output
 }

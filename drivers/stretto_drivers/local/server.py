@@ -62,7 +62,8 @@ class _Start:
         if self._report:
             return msgspec.json.decode(self._report, type=Failure)
         code = self.process.returncode
-        return Failure(f"the local model's server ended with code {code}. See {self._log}.", passing=True)
+        killed = code < 0  # one that ended by itself, as on a broken install, would do so again
+        return Failure(f"the local model's server ended with code {code}. See {self._log}.", passing=killed)
 
 
 class Server:

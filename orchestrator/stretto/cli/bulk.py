@@ -9,6 +9,7 @@ import click
 from stretto import Budget, MapTask, Run, StructureRunTask, Workflow
 from stretto.cli import arguments, tables
 from stretto.cli.maps import causes
+from stretto.cli.maps import dollars as as_dollars
 from stretto.cli.output import WAITING, note
 from stretto.cli.runs import see_through
 from stretto.cli.selection import owner_options
@@ -127,13 +128,12 @@ def map_table(
         except StrettoError as error:
             raise StrettoError(f"{error} With {again}, no row is paid for again.") from None
         spent = run.progress(ROWS)
-        note(
-            f"Wrote {output}: {len(results):,} of {len(rows):,} rows succeeded, for {dollars(spent.dollars)}."
-        )
+        cost = as_dollars(spent.dollars)
+        note(f"Wrote {output}: {len(results):,} of {len(rows):,} rows succeeded, for {cost}.")
         for line in causes(run.failures()):
             note(line)
         if len(rows) < len(whole) and spent.projected_dollars is not None:
-            projected = dollars(spent.projected_dollars * len(whole) / len(rows))
+            projected = as_dollars(spent.projected_dollars * len(whole) / len(rows))
             note(f"All {len(whole):,} rows would cost about {projected}.")
         if len(results) < len(whole):
             note(f"With {again}, only the other rows are paid for.")

@@ -18,6 +18,7 @@ from stretto_drivers.chat.base import ChatRequest, ImageInput, Message
 from stretto_drivers.errors import Aborted, ConfigError, ProviderError
 from stretto_drivers.local.files import converted
 from stretto_drivers.local.serve import find_gguf
+from stretto_drivers.local.server import Settings, shared_server
 from stretto_drivers.model import ModelConfig
 from stretto_drivers.registry import open_driver
 
@@ -212,3 +213,11 @@ def test_a_converted_model_agrees_with_its_published_onnx_build(home):
 def test_a_model_folder_that_lacks_a_file_names_it(tmp_path):
     with pytest.raises(ConfigError, match=r"has no config\.json"):
         local("embedding", tmp_path, model=str(tmp_path)).embed(["a"], Abort())
+
+
+def test_a_server_that_cannot_start_is_no_outage(tmp_path, monkeypatch):
+    (tmp_path / "xllamacpp.py").write_text("raise ImportError('a broken install')")
+    (tmp_path / "it.gguf").touch()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(ConfigError, match="ended with code 1"):
+        shared_server(Settings(str(tmp_path / "it.gguf"), 512), tmp_path).address(Abort())
