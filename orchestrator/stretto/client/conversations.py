@@ -1,6 +1,6 @@
 """Conversations: each is a list of turns, kept until it is deleted."""
 
-from stretto.ledger.lines.conversations import conversation_folder, conversation_id
+from stretto.ledger.conversations.store import conversation_folder, conversation_id
 from stretto.ledger.schema.rows import Turn
 from stretto.services import Services
 

@@ -9,10 +9,11 @@ from stretto.ledger.catalog.roster import Roster
 from stretto.ledger.catalog.schedules import Schedules
 from stretto.ledger.catalog.traces import Traces
 from stretto.ledger.connection.connection import SOCKET_TIMEOUT, Connection
+from stretto.ledger.conversations.store import ConversationStore
 from stretto.ledger.formats import formats
 from stretto.ledger.lines.cache import Cache
-from stretto.ledger.lines.conversations import ConversationStore
 from stretto.ledger.lines.locks import Locks
+from stretto.ledger.lines.speakers import Speakers
 from stretto.ledger.runs.handles import Handles
 from stretto.ledger.runs.listeners import Listeners
 from stretto.ledger.runs.moves import Moves
@@ -46,6 +47,7 @@ class Ledger:
         self.roster = Roster(connection)
         self.locks = Locks(connection)
         self.conversations = ConversationStore(connection)
+        self.speakers = Speakers(connection)
         self.batches = Batches(connection)
         self.cache = Cache(connection)
         self.handles = Handles(connection, codec)

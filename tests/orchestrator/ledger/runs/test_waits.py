@@ -124,7 +124,7 @@ class Speaker:
 
     def ask(self, path="a", conversation="chat"):
         self.attempt = self.run.claim(path)
-        outcome = self.ledger.conversations.take_turn(self.attempt, conversation).outcome
+        outcome = self.ledger.speakers.take_turn(self.attempt, conversation).outcome
         if outcome != "go":
             self.ledger.waits.wait(self.attempt, WaitRow(turn=True), None)
         return outcome

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from stretto.ledger.lines.conversations import conversation_folder, conversation_id
-from stretto.ledger.schema.rows import ToolUse, Turn, WaitRow
+from stretto.ledger.conversations.store import conversation_folder, conversation_id
+from stretto.ledger.schema.rows import ToolUse, Turn
 from stretto.templates.render import to_text
 from stretto_drivers.chat.base import ChatDriver, ChatRequest, Message, ToolCall
 from stretto_drivers.errors import Aborted
 from stretto_memory.artifacts import Artifact
 from stretto_memory.memory import is_named
 from stretto_workers.pools.prompt import history
+from stretto_workers.pools.prompt.line import wait_for_turn
 from stretto_workers.pools.prompt.window import window_of
 from stretto_workers.step.names import handles_in
-from stretto_workers.step.pauses import Wait
 from stretto_workers.step.step import Step
 
 MAX_TURNS = 1000  # that a model is shown
@@ -36,13 +36,10 @@ class Conversation:
     def _take_turn(self) -> list[Turn]:
         """The earlier turns that a model may be shown. The step is given the handles that they keep."""
         step = self._step
-        taken = self._store.take_turn(step.attempt, self._id)
-        if taken.outcome == "stale":
-            raise Aborted(_STALE)
-        if taken.outcome != "go":
-            raise Wait(WaitRow(turn=True), None)
+        wait_for_turn(step, self._id)
         # Journalled: a sub-agent may add a turn, and a later attempt must send what the first one did.
-        stored = self._store.load(self._id, MAX_TURNS, among=step.once("turns", lambda: taken.turns))
+        among = step.once("turns", lambda: self._store.count(self._id))
+        stored = self._store.load(self._id, MAX_TURNS, among=among)
         shown = len(history.fitting(stored, self._driver.context_window))
         turns = stored[-max(1, shown) :]  # the last names the thread
         if any(turn.private for turn in turns):

@@ -13,4 +13,4 @@ local outcome = redis.call('ZSCORE', line, member(request.path)) == '0' and 'go'
 if outcome == 'go' then
   redis.call('ZADD', line, 0, member(request.path))
 end
-return reply({ outcome = outcome, turns = redis.call('LLEN', KEY.CONVERSATION .. request.conversation) })
+return reply({ outcome = outcome })

@@ -1,21 +1,15 @@
-"""Conversations: each is a list of turns, kept until it is deleted, and a line of the steps that want the next."""
+"""Conversations: each is a list of turns, kept until it is deleted."""
 
 import hashlib
-from typing import Literal
 
 import msgspec
 
 from stretto import limits
 from stretto.ledger.connection.connection import Connection
-from stretto.ledger.protocol import Attempt, Result, Written
+from stretto.ledger.protocol import Attempt, Written
 from stretto.ledger.schema import keys
 from stretto.ledger.schema.rows import Turn
 from stretto_drivers.errors import StrettoError
-
-
-class TurnTaken(Result):
-    outcome: Literal["go", "wait", "look", "stale"]
-    turns: int = 0  # how many the conversation has
 
 
 def conversation_id(name: str, tenant: str | None) -> str:
@@ -50,11 +44,8 @@ class ConversationStore:
         stored = self._connection.do(lambda redis: redis.lrange(keys.CONVERSATION + conversation, *span))
         return [msgspec.json.decode(turn, type=Turn) for turn in stored]
 
-    def take_turn(self, attempt: Attempt, conversation: str) -> TurnTaken:
-        """With "go", no other step takes a turn until this one has ended, except those inside it."""
-        return self._connection.move(
-            "take_turn", TurnTaken, {**attempt._asdict(), "conversation": conversation}
-        )
+    def count(self, conversation: str) -> int:
+        return int(self._connection.do(lambda redis: redis.llen(keys.CONVERSATION + conversation)))
 
     def append(self, attempt: Attempt, conversation: str, turn: Turn) -> Written:
         """Add a step's turn, once however often the step is executed."""

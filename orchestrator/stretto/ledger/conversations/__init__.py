@@ -1,0 +1,1 @@
+"""What conversations keep: their turns."""
