@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.lock
-EXTRAS := local,anthropic,mcp,audio,whisper,piper,otel,azure,search
+EXTRAS := local,ocr,parquet,anthropic,mcp,audio,whisper,piper,otel,azure,search
 
 export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/bin
 export AWS_EC2_METADATA_DISABLED := true
