@@ -16,6 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 registered: dict[str, Callable[..., Any]] = {}
 modules: set[str] = set()  # those that registered something: what a local worker must load
+_harmless: set[str] = set()  # the names of those with `effects=False`
 _names: dict[Any, str] = {}  # by "module.name", or by the closure itself: the name that each is registered as
 _INLINE_OR_MOVE = (
     "Define it with `def` at the top of a module, under @stretto.function, and pass values in `args`. "
@@ -35,14 +36,15 @@ def module_name(name: str) -> str:
 @overload
 def function(target: F) -> F: ...
 @overload
-def function(*, name: str | None = None) -> Callable[[F], F]: ...
-def function(target: F | None = None, *, name: str | None = None) -> Any:
+def function(*, name: str | None = None, effects: bool = True) -> Callable[[F], F]: ...
+def function(target: F | None = None, *, name: str | None = None, effects: bool = True) -> Any:
     """Register a function for tasks, tools and hooks, as "module.name" or else as `name`.
 
     Runs know a function only by that name, so with `name` it can move while they are in flight.
+    `effects=False` says that it only reads or computes, so that an experiment may call it.
     """
     if target is None:
-        return functools.partial(function, name=name)
+        return functools.partial(function, name=name, effects=effects)
     if not callable(target):
         raise DefinitionError(f"@stretto.function takes its name by keyword. Write (name={target!r}).")
     given, target = target, _as_function(target)
@@ -61,6 +63,7 @@ def function(target: F | None = None, *, name: str | None = None) -> Any:
             f'{place} and {_name(registered[name])} are both registered as "{name}". Give each its own `name`.'
         )
     registered[name] = target
+    (_harmless.discard if effects else _harmless.add)(name)
     _names[given if _is_local(place) else place] = name
     if not _is_local(place):
         modules.add(target.__module__)
@@ -117,6 +120,13 @@ def unknown(name: str, known: Any) -> str:
         f'no function "{name}" is registered on the workers.{suggest(name, known)} '
         "Put @stretto.function above it, and its module in the workers' `imports`."
     )
+
+
+def has_effects(target: str | Callable[..., Any]) -> bool:
+    """True of any function that does not say otherwise."""
+    if isinstance(target, str):
+        return target not in _harmless
+    return not any(registered[name] is target for name in _harmless)
 
 
 def known(name: str) -> bool:

@@ -1,11 +1,7 @@
 """What decides a step's output, as a digest: its task, its models, its code and the values it names."""
 
-import functools
 import hashlib
-import inspect
-import secrets
 from collections.abc import Iterator, Mapping
-from types import CodeType
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,10 +15,9 @@ from stretto_drivers.model import ModelConfig
 from stretto_memory.artifacts import Artifact
 from stretto_memory.memory import is_named
 from stretto_memory.values import identity
+from stretto_workers.reuse.code import DIGEST_BYTES, code_digest
 from stretto_workers.step.names import handles_in
 from stretto_workers.step.step import Step
-
-DIGEST_BYTES = 16
 
 _NO_BEARING = frozenset(
     {"after", "next", "pool", "retries", "timeout", "stream", "cache", "on_error", "batch"}
@@ -94,13 +89,12 @@ def _fixed(step: Step) -> _Fixed | None:
     if task.personal or any(each.personal or each.asks for each in inner):
         return None
     parts = [task, *tools, *inner, *(tool for each in inner for tool in each.own_tools())]
-    describe = _function.__wrapped__ if step.inline else _function
     digest = _digest(
         type(task).__name__,
         {name: value for name, value in msgspec.structs.asdict(task).items() if name not in _NO_BEARING},
         step.graph.structure.rules,
         [_model(step.aliases.get(alias)) for part in parts for _, alias in part.aliases()],
-        [describe(name) for part in parts for name in part.functions()],
+        [code_digest(name, step.inline) for part in parts for name in part.functions()],
     )
     references = list(_references(task)) if node.own_references or node.parents else []
     reads_tags = any(_may_take_context(name) for part in parts for name in part.functions())
@@ -129,59 +123,3 @@ def _model(config: ModelConfig | None) -> Any:
     named = msgspec.structs.replace(config, api=config.api or "chat")
     strategy = config.structured_output_strategy
     return [*(getattr(named, name) for name in _MODEL_FIELDS), *([strategy] if strategy else [])]
-
-
-@functools.lru_cache(4096)
-def _function(name: str) -> bytes:
-    """From the code that is loaded, for the file may have been edited since."""
-    function = functions.registered.get(name)
-    package = str(getattr(function, "__module__", "")).partition(".")[0]
-    try:
-        return _digest(_describe(function, package, set()))
-    except Exception:  # a user's globals can be anything. Then only this process knows the code as the same.
-        return secrets.token_bytes(DIGEST_BYTES)
-
-
-def _describe(value: Any, package: str, seen: set[int]) -> Any:
-    """`value` without addresses or line numbers, with what it uses of its own package."""
-    if isinstance(value, CodeType):
-        return [value.co_code, value.co_names, value.co_varnames, _describe(value.co_consts, package, seen)]
-    if isinstance(value, set | frozenset):
-        return sorted(map(repr, value))
-    if isinstance(value, str | bytes | int | float | None):
-        return repr(value)
-    if isinstance(value, tuple):
-        return [_describe(part, package, seen) for part in value]
-    if id(value) in seen:
-        return None
-    if isinstance(value, list | dict):
-        return _describe(
-            tuple(value.items() if isinstance(value, dict) else value), package, seen | {id(value)}
-        )
-    value = inspect.unwrap(value) if callable(value) else value
-    value = value.__func__ if inspect.ismethod(value) else value
-    if str(getattr(value, "__module__", "")).partition(".")[0] != package:
-        return None
-    seen.add(id(value))
-    if inspect.isclass(value):
-        members = [(name, part) for name, part in vars(value).items() if name.strip("_") != "firstlineno"]
-        return _describe(tuple(members), package, seen)
-    if not inspect.isfunction(value):
-        return None
-    used = [
-        found
-        for name in sorted(set(_names(value.__code__)) & value.__globals__.keys())
-        # A list, dict or set is a constant only if its name says so. Others change as the worker runs.
-        if not isinstance(found := value.__globals__[name], list | dict | set) or name.isupper()
-    ]
-    if "<locals>" in value.__qualname__:
-        used += inspect.getclosurevars(value).nonlocals.values()
-    parts = value.__code__, value.__defaults__, value.__kwdefaults__, str(value.__annotations__), *used
-    return _describe(parts, package, seen)
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)

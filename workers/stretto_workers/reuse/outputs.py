@@ -12,7 +12,7 @@ from stretto_memory import values
 from stretto_memory.artifacts import Artifact, run_folder
 from stretto_memory.errors import NotInMemory
 from stretto_memory.memory import TaskMemory
-from stretto_workers.reuse.digest import DIGEST_BYTES
+from stretto_workers.reuse.code import DIGEST_BYTES
 from stretto_workers.reuse.items import find_moved
 from stretto_workers.step.step import Step
 

@@ -1,0 +1,1 @@
+"""Trying a change before it ships: forks, evaluations, backtests and scores."""

@@ -1,0 +1,221 @@
+"""A function's code as a digest: all that it reaches of the user's own modules, with no address or line number."""
+
+import dataclasses
+import dis
+import functools
+import hashlib
+import importlib.util
+import inspect
+import secrets
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from pathlib import Path, PurePath
+from re import Pattern
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from stretto.definitions import functions
+
+DIGEST_BYTES = 16
+
+_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
+_STRETTO = frozenset({"stretto", "stretto_workers", "stretto_memory", "stretto_drivers"})
+_PRINTABLE = (
+    str,
+    bytes,
+    int,
+    float,
+    type(None),
+    Decimal,
+    Fraction,
+    date,
+    time,
+    timedelta,
+    PurePath,
+    UUID,
+    Enum,
+)
+_CHANGING = frozenset(
+    {
+        "add",
+        "append",
+        "clear",
+        "discard",
+        "extend",
+        "insert",
+        "pop",
+        "popitem",
+        "remove",
+        "setdefault",
+        "update",
+    }
+)
+
+
+def code_digest(name: str, inline: bool) -> bytes:
+    """From the code that is loaded, for the file may have been edited since."""
+    function = functions.registered.get(name)
+    return (
+        digest_of_callable(function) if inline else _digest_once(function)
+    )  # inline, code changes at any time
+
+
+def digest_of_callable(function: Callable[..., Any] | None) -> bytes:
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    try:
+        described = _Reader(package).describe(function)
+        return hashlib.sha256(msgspec.msgpack.encode([described])).digest()[:DIGEST_BYTES]
+    except Exception:  # a user's globals can be anything. Then only this process knows the code as the same.
+        return secrets.token_bytes(DIGEST_BYTES)
+
+
+_digest_once = functools.lru_cache(4096)(digest_of_callable)
+
+
+class _Reader:
+    def __init__(self, package: str) -> None:
+        self._package = package
+        self._seen: dict[int, Any] = {}  # which keeps each alive, so that no id comes twice
+        self._state: dict[int, set[str]] = {}
+
+    def describe(self, value: Any) -> Any:
+        if isinstance(value, CodeType):
+            return [value.co_code, value.co_names, value.co_varnames, self.describe(value.co_consts)]
+        if isinstance(value, set | frozenset):
+            return sorted(map(repr, value))
+        if isinstance(value, _PRINTABLE):
+            return repr(value)
+        if isinstance(value, tuple):
+            return [self.describe(part) for part in value]
+        if id(value) in self._seen:
+            return None
+        self._seen[id(value)] = value
+        return None if (parts := self._parts(value)) is None else self.describe(parts)
+
+    def _parts(self, value: Any) -> tuple[Any, ...] | None:
+        match value:
+            case dict():
+                return tuple(value.items())
+            case list():
+                return tuple(value)
+            case Pattern():
+                return value.pattern, value.flags
+            case functools.partial():
+                return value.func, value.args, value.keywords
+            case property():
+                return value.fget, value.fset
+            case functools.cached_property():
+                return (value.func,)
+            case msgspec.Struct():
+                return type(value), *msgspec.structs.astuple(value)
+        value = inspect.unwrap(value) if callable(value) or isinstance(value, classmethod) else value
+        value = value.__func__ if inspect.ismethod(value) else value
+        if not self._is_own(str(getattr(value, "__module__", ""))):
+            return None
+        if inspect.isclass(value):
+            bases = [base for base in value.__bases__ if self._is_own(base.__module__)]
+            return *(
+                (name, part) for name, part in vars(value).items() if name.strip("_") != "firstlineno"
+            ), *bases
+        if inspect.isfunction(value):
+            signature = value.__defaults__, value.__kwdefaults__, str(value.__annotations__)
+            return value.__code__, *signature, *self._used_by(value)
+        # Another object's attributes are state, such as a connection or a count.
+        settings = dataclasses.is_dataclass(value) or hasattr(type(value), "model_fields")
+        return type(value), getattr(value, "__dict__", None) if settings else None
+
+    def _used_by(self, function: FunctionType) -> Iterator[Any]:
+        codes = list(_codes(function.__code__))
+        names = sorted({name for code in codes for name in code.co_names})
+        yield from self._globals(function.__globals__, names, set())
+        if "<locals>" in function.__qualname__:
+            changed = set(_changed_by(function.__code__))
+            cells = inspect.getclosurevars(function).nonlocals
+            yield from (value for name, value in cells.items() if name not in changed)
+        for code in codes:
+            yield from self._imported_inside(code, function.__globals__.get("__package__"))
+
+    def _globals(self, space: dict[str, Any], names: list[str], entered: set[int]) -> Iterator[Any]:
+        """Those of `names` that a module has, and that the user's modules among them have."""
+        entered.add(id(space))
+        for name in names:
+            if name not in space or (not name.isupper() and name in self._state_of(space)):
+                continue
+            yield (found := space[name])
+            if (
+                isinstance(found, ModuleType)
+                and self._is_own(found.__name__)
+                and id(vars(found)) not in entered
+            ):
+                yield from self._globals(vars(found), names, entered)
+
+    def _state_of(self, space: dict[str, Any]) -> set[str]:
+        """The globals that a module's own functions change, such as a cache. They differ from worker to worker."""
+        if id(space) not in self._state:
+            members = [
+                part for each in space.values() if inspect.isclass(each) for part in vars(each).values()
+            ]
+            found = (inspect.unwrap(each) for each in (*space.values(), *members) if inspect.isfunction(each))
+            own = (each for each in found if getattr(each, "__globals__", None) is space)
+            self._state[id(space)] = {name for each in own for name in _changed_by(each.__code__)}
+        return self._state[id(space)]
+
+    def _imported_inside(self, code: CodeType, package: str | None) -> Iterator[bytes]:
+        """A module that a function imports as it runs may not be loaded yet, so its files stand for it."""
+        instructions = list(dis.get_instructions(code))
+        for place, each in enumerate(instructions):
+            if each.opname == "IMPORT_NAME":
+                level = instructions[place - 2].argval
+                top = (package or "" if level else each.argval).partition(".")[0]
+                spec = importlib.util.find_spec(top) if top else None
+                places = spec and (spec.submodule_search_locations or [spec.origin or ""])
+                for path in map(Path, places or ()):
+                    if top == self._package or _is_users(top, str(path)):
+                        files = sorted(path.rglob("*.py")) if path.is_dir() else [path]
+                        yield from (hashlib.sha256(file.read_bytes()).digest() for file in files)
+
+    def _is_own(self, module: str) -> bool:
+        top = module.partition(".")[0]
+        found = sys.modules.get(module)
+        file = getattr(found, "__file__", None) or next(iter(getattr(found, "__path__", ())), "")
+        return top == self._package or _is_users(top, file)
+
+
+def _is_users(package: str, file: str) -> bool:
+    library = file.startswith(_LIBRARIES) or "site-packages" in file or package in _STRETTO
+    return Path(file).is_absolute() and not library
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes(constant)
+
+
+@functools.lru_cache(4096)
+def _changed_by(function: CodeType) -> frozenset[str]:
+    """The names that it assigns, stores into or calls a changing method of: each starts such an expression."""
+    changed = set()
+    for code in _codes(function):
+        loaded: dict[tuple[int | None, int | None], str] = {}
+        for each in dis.get_instructions(code):
+            start = (each.positions.lineno, each.positions.col_offset) if each.positions else (None, None)
+            calls = each.opname in ("LOAD_METHOD", "LOAD_ATTR") and each.argval in _CHANGING
+            if each.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+                loaded[start] = each.argval
+            elif each.opname in ("STORE_GLOBAL", "STORE_DEREF"):
+                changed.add(each.argval)
+            elif start in loaded and (
+                calls or each.opname in ("STORE_SUBSCR", "STORE_ATTR", "DELETE_SUBSCR")
+            ):
+                changed.add(loaded[start])
+    return frozenset(changed)
