@@ -21,7 +21,7 @@ from tests.support.cluster import until
 from tests.support.provider import Raw, Reply
 from tests.support.proxy import Proxy
 
-QUEUES = [queue for pool in ("prompt", "code", "control") for queue in lanes(pool)]
+QUEUES = [keys.CELERY + queue for pool in ("prompt", "code", "control") for queue in lanes(pool)]
 TOOL_ROUNDS = 3
 TIMED = ("kill", "freeze", "redis", "slices", "half_open", "outage", "unreadable")
 

@@ -17,7 +17,13 @@ from tests.support.provider import Provider, Reply
 # An index belongs to its model, and the loopback provider is another one at every port.
 LOCAL_EMBEDDING = {"embedding": {"provider": "local", "model": "Xenova/all-MiniLM-L6-v2"}}
 API_KEY = "the-key-of-the-stored-tenant"
-_PASSING = (b"_kombu", b"stretto:workers", b"stretto:offers", b"stretto:lock", b"stretto:handle")
+_PASSING = (
+    b"{stretto}:celery",
+    b"{stretto}:workers",
+    b"{stretto}:offers",
+    b"{stretto}:lock",
+    b"{stretto}:handle",
+)
 _READ = {
     b"string": lambda redis, key: ["SET", key, redis.get(key)],
     b"hash": lambda redis, key: [

@@ -98,6 +98,6 @@ def test_tags_transcripts_and_a_tenant_with_its_waiting_runs_open(client, runs, 
 
 def test_a_later_format_is_refused(new_cluster):
     cluster = new_cluster()
-    cluster.redis.set("stretto:format", 99)
+    cluster.redis.set("{stretto}:format", 99)
     with pytest.raises(ClusterError, match="Upgrade Stretto"), Client(cluster.config) as client:
         client.submit(Workflow("w", [step("a")]))

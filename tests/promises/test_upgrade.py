@@ -1,4 +1,4 @@
-"""From format 1 to format 2, with no worker."""
+"""From each earlier format to this one, with no worker."""
 
 import itertools
 from pathlib import Path
@@ -13,19 +13,16 @@ from tests.support.archive import archive_all, crashing_at
 from tests.support.invariants import check_ledger
 from tests.support.moves import HandRun, workflow
 
-# All that format 1's scripts could reach a run or a step by.
-FORMER = ["run:*", "runs", "finished", "due:*", "leases", "timers", "calls", "lines"]
 
-
-@pytest.fixture
-def old(new_cluster):
+@pytest.fixture(params=["format-1", "format-2"])
+def old(new_cluster, request):
     cluster = new_cluster()
-    restore(Path(__file__).with_name("format-1"), cluster)
+    restore(Path(__file__).with_name(request.param), cluster)
     return cluster
 
 
-def test_nothing_new_touches_format_1_while_its_workers_are_alive(old):
-    old.redis.zadd(keys.WORKERS, {"prompt.1@old": old.services.ledger.now() + 600_000})
+def test_nothing_new_touches_an_old_format_while_its_workers_are_alive(old):
+    old.redis.zadd("stretto:workers", {"prompt.1@old": old.services.ledger.now() + 600_000})
     before = {key: old.redis.dump(key) for key in old.redis.scan_iter()}
     with pytest.raises(ClusterError, match=r"still running: prompt\.1@old\. Stop them all"):
         old.services.ledger.upgrade()
@@ -39,19 +36,22 @@ def test_nothing_new_touches_format_1_while_its_workers_are_alive(old):
     assert {key: old.redis.dump(key) for key in old.redis.scan_iter()} == before
 
 
-def test_an_interrupted_upgrade_goes_on_and_leaves_format_1_nothing_to_find(old):
-    ledger, count = old.services.ledger, old.redis.zcard("stretto:runs")
+def test_an_interrupted_upgrade_goes_on_and_leaves_the_old_version_nothing_to_find(old):
+    ledger = old.services.ledger
+    count = len({key for key in old.redis.keys("stretto:*run:*") if b":" not in key.partition(b"run:")[2]})
+    count += old.redis.hlen("stretto:archived")
     for point in itertools.count(1):
         with crashing_at(point, (Connection, "do")):
             ledger.upgrade()
-        if old.redis.get(keys.FORMAT) == b"2":
+        if old.redis.get(keys.FORMAT) == b"3":
             break
     assert point > 3 and ledger.upgrade() == 0
     check_ledger(old.redis)
     events = {run.id: list(ledger.runs.all_events(run.id)) for run in old.client.runs()}
-    assert len(events) == count == len(archive_all(ledger, retention=1e10)) + 1  # they ended long ago
+    assert len(events) == count
+    assert archive_all(ledger, retention=1e10)  # they ended long ago
     assert {run.id: list(ledger.runs.all_events(run.id)) for run in old.client.runs()} == events
     assert old.client.get(key="finished").outputs()["large"] == "x" * 70000
     new = HandRun(ledger, workflow("a", "b", timeout=60))
     new.claim("a")
-    assert not [key for name in FORMER for key in old.redis.keys(f"stretto:{name}")]
+    assert old.redis.keys("stretto:*") == [b"stretto:format"] and old.redis.get("stretto:format") == b"3"

@@ -57,7 +57,7 @@ def bytes_per_run(cluster, count, options):
             hand.ledger, hand.moves = ledger, ledger.moves
             hand.id = cluster.client.submit(workflow("a"), **options(number)).id
             hand.commit(hand.claim("a"), b"-" + msgspec.msgpack.encode("x" * 2048))
-        redis.delete(*redis.keys("code*"))  # the messages that no worker took
+        redis.delete(*redis.keys(f"{keys.CELERY}code*"))  # the messages that no worker took
         live = used_memory(redis)
         while archive_all(ledger):
             pass

@@ -142,8 +142,8 @@ def check_ledger(redis):
     """Of a Redis in which nobody is moving any run."""
     families = [family for family in _constants(keys) if family != keys.RUN]
     runs, parts = set(), set()
-    for key in map(bytes.decode, redis.keys("stretto:*")):
-        if found := re.fullmatch(f"{keys.RUN}([^:]+)(?::(.+))?", key):
+    for key in map(bytes.decode, redis.keys("{stretto}:*")):
+        if found := re.fullmatch(f"{re.escape(keys.RUN)}([^:]+)(?::(.+))?", key):
             assert found[2] is None or _declared(found[2], list(Part)), key
             (parts if found[2] else runs).add(found[1])
         else:

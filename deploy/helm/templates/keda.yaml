@@ -33,7 +33,7 @@ spec:
             - {type: Pods, value: 1, periodSeconds: 60}
   triggers:
     {{- /* The last is the sorted set of the steps that the ledger holds back for fair turns. */}}
-    {{- range $pattern := list "%s" "%s.bulk" "%s.turns" "%s.first" "%s.last" "stretto:2:due:%s.held" }}
+    {{- range $pattern := list "{stretto}:celery:%s" "{stretto}:celery:%s.bulk" "{stretto}:celery:%s.turns" "{stretto}:celery:%s.first" "{stretto}:celery:%s.last" "{stretto}:due:%s.held" }}
     - type: {{ if $keda.sentinelMaster }}redis-sentinel{{ else }}redis{{ end }}
       authenticationRef:
         name: {{ include "stretto.name" $auth | quote }}

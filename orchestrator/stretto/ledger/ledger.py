@@ -10,7 +10,7 @@ from stretto.ledger.catalog.schedules import Schedules
 from stretto.ledger.catalog.traces import Traces
 from stretto.ledger.connection.connection import SOCKET_TIMEOUT, Connection
 from stretto.ledger.conversations.store import ConversationStore
-from stretto.ledger.formats import formats
+from stretto.ledger.formats import formats, upgrade
 from stretto.ledger.lines.cache import Cache
 from stretto.ledger.lines.locks import Locks
 from stretto.ledger.lines.speakers import Speakers
@@ -35,6 +35,7 @@ class Ledger:
     ) -> None:
         """`outage_timeout` is how many seconds a call keeps trying while Redis is away."""
         connection = self._connection = Connection(url, outage_timeout, replicas, socket_timeout)
+        self._codec = codec
         self.archive = Archive(connection, codec.blobs)
         self.deletion = Deletion(connection)
         self.moves = Moves(connection, self.archive)
@@ -60,8 +61,8 @@ class Ledger:
         formats.check(self._connection, timeout)
 
     def upgrade(self, timeout: float = 0) -> int:
-        """As `connect`, but format 1 is brought up to date. Says how many runs that moved."""
-        return formats.upgrade(self._connection, timeout)
+        """As `connect`, but an earlier format is brought up to date. Says how many runs that moved."""
+        return upgrade.upgrade(self._connection, self._codec, timeout)
 
     def now(self) -> int:
         """Redis's time, in milliseconds."""

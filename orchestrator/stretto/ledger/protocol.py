@@ -70,7 +70,6 @@ class Written(Result):
 class Started(Result):
     outcome: Literal["ok", "conflict", "format", "swept"]
     run: str = ""  # an earlier run's id, if the key was used before
-    format: str = ""  # the one that this Redis holds, if it is another
 
 
 class Claim(msgspec.Struct):

@@ -11,6 +11,7 @@ from celery import Celery
 from stretto.config import Config
 from stretto.ledger.connection.sentinel_url import parse_sentinel_url
 from stretto.ledger.connection.timeouts import reply_timeout
+from stretto.ledger.schema import keys
 from stretto.transport.chords import ChordBackend
 from stretto.transport.sentinel import broker_connection
 
@@ -63,6 +64,7 @@ def make_app(config: Config) -> App:
         broker_transport_options={
             # The ledger finds lost messages, so kombu need not keep a copy of each unacknowledged one.
             "ack_emulation": False,
+            "global_keyprefix": keys.CELERY,
             "priority_steps": [0],
             "queue_order_strategy": "stretto.transport.lanes:LaneCycle",
             "max_connections": 4096,

@@ -48,7 +48,7 @@ async def until(condition):
 
 
 def listening(cluster):
-    return cluster.redis.pubsub_numsub("stretto:signals")[0][1] > 0
+    return cluster.redis.pubsub_numsub("{stretto}:signals")[0][1] > 0
 
 
 def reading(cluster):

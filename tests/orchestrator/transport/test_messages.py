@@ -94,4 +94,6 @@ def test_on_real_workers_each_task_of_a_random_graph_runs_once_after_its_parents
             assert all(
                 order.index(("task_succeeded", f"t{p}")) < order.index(("task_started", f"t{n}")) for p in of
             )
-    assert not cluster.redis.hget("stretto:counters", "resends"), "a step was stranded until the reaper came"
+    assert not cluster.redis.hget("{stretto}:counters", "resends"), (
+        "a step was stranded until the reaper came"
+    )

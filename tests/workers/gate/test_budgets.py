@@ -94,7 +94,7 @@ def test_200_parallel_calls_stop_within_the_budget_having_spent_most_of_it_and_r
     assert len(run.resume(Budget(tokens=100_000)).result(120)) == 200
     assert done.isdisjoint(entry.prompt for entry in accounts.billed[before:])
     assert spent(run) == accounts.tokens
-    until(lambda: not cluster.redis.exists("stretto:2:calls", "stretto:2:lines", keys.run(run.id, "calls")))
+    until(lambda: not cluster.redis.exists("{stretto}:calls", "{stretto}:lines", keys.run(run.id, "calls")))
 
 
 def test_a_budget_holds_by_the_providers_count_when_a_worker_is_killed_midway(cluster, client, provider):

@@ -112,7 +112,7 @@ def test_throttled_steps_hold_no_slot_and_do_not_poll_while_other_models_work_go
     assert len(client.run(many("default", 4 * SLOTS), timeout=60)) == 4 * SLOTS
     assert claims() == before
     run.cancel()
-    until(lambda: not cluster.redis.exists("stretto:line:model:crawling"))
+    until(lambda: not cluster.redis.exists("{stretto}:line:model:crawling"))
 
 
 def test_a_huge_run_does_not_starve_a_small_one_submitted_after_it(cluster, client, provider):

@@ -349,7 +349,7 @@ def test_a_runs_blobs_and_vectors_expire_with_it_and_then_the_cache_but_no_names
     assert seen[-1] == 3
     until(lambda: sorted(path.parent.name for path in cluster.home.glob("blobs/*/*")) == ["named", "names"])
     assert _only(cluster, "vectors/1/*") and cluster.client.memory.load("kept") == "for good"
-    assert cluster.redis.keys("stretto:handle:*") == []
+    assert cluster.redis.keys("{stretto}:handle:*") == []
 
 
 def _only(cluster, pattern):

@@ -11,6 +11,7 @@ import pytest
 import stretto
 from stretto import CodeExecutionTask, MapTask, PromptTask, Workflow
 from stretto.ledger.connection import scripts
+from stretto.ledger.schema import keys
 from tests.support.cluster import until
 from tests.support.functions import executions, scheduling_policy, step, tally
 
@@ -100,8 +101,10 @@ def test_a_wide_map_is_first_sent_in_few_messages(new_cluster):
     cluster = new_cluster().pools("prompt")
     body = step("each", options={"pool": "unserved"})
     run = cluster.client.submit(Workflow("map", [MapTask("m", over="{{ range(1000) }}", task=body)]))
-    until(lambda: cluster.redis.llen("unserved.bulk"))
-    assert cluster.redis.llen("unserved") + cluster.redis.llen("unserved.bulk") < 50
+    until(lambda: cluster.redis.llen(keys.CELERY + "unserved.bulk"))
+    assert (
+        cluster.redis.llen(keys.CELERY + "unserved") + cluster.redis.llen(keys.CELERY + "unserved.bulk") < 50
+    )
     assert sum(task.state == "pending" for task in run.tasks().values()) == 1000
 
 
@@ -118,7 +121,7 @@ def test_a_busy_worker_keeps_a_code_join_but_sends_a_models(cluster, tmp_path):
     assert messages(code("join", "{{ a + b }}")) == 3
     held = [step(f"s{n}", tally, folder=str(tmp_path), until="go") for n in range(20)]
     busy = cluster.client.submit(Workflow("busy", held))
-    until(lambda: cluster.redis.zcard("stretto:2:leases") == 20)
+    until(lambda: cluster.redis.zcard("{stretto}:leases") == 20)
     assert messages(code("join", "{{ a + b }}")) == 2
     assert messages(PromptTask("join", "{{ a + b }}")) == 3
     (tmp_path / "go").touch()

@@ -181,9 +181,9 @@ def test_a_message_that_cannot_be_read_is_logged_and_dropped(new_cluster):
     worker = cluster.worker("prompt", concurrency=1)  # so that a slot which a message kept would show
     junk = [b"not json", b"\xff\xfe", b"", b"[1]", b"null", b"{}", envelope(), envelope(headers=7)]
     junk += [envelope(body="%"), envelope(headers={"task": ["x"]}), envelope(headers={"task": "other"})]
-    cluster.redis.lpush("prompt", *junk)
+    cluster.redis.lpush(keys.CELERY + "prompt", *junk)
     assert cluster.client.run(Workflow("w", [step("a", value=1)]), timeout=60) == 1
-    assert worker.poll() is None and not cluster.redis.exists("prompt")
+    assert worker.poll() is None and not cluster.redis.exists(keys.CELERY + "prompt")
     assert "a message could not be read, and was dropped" in worker.log.read_text()
 
 

@@ -137,6 +137,6 @@ def test_resuming_ends_in_the_result_of_a_run_without_faults_and_repeats_nothing
 
     with ThreadPoolExecutor(10) as threads:
         list(threads.map(check, SEEDS))
-    assert not cluster.redis.exists("stretto:2:leases", "stretto:2:timers")
-    assert not cluster.redis.keys("stretto:2:due:*")
+    assert not cluster.redis.exists("{stretto}:leases", "{stretto}:timers")
+    assert not cluster.redis.keys("{stretto}:due:*")
     assert cluster.redis.hmget(keys.COUNTERS, "resends", "recoveries") == [None, None]

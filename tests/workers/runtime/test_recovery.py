@@ -41,7 +41,7 @@ def test_a_healthy_step_outlives_many_leases(new_cluster, tmp_path):
     cluster = new_cluster(lease=2, resend_after=0.2).pools("prompt", "prompt")
     run = cluster.client.submit(Workflow("w", [held(tmp_path)]))
     until(lambda: executions(tmp_path, "a"))
-    expiry = cluster.redis.zscore("stretto:2:leases", f"{run.id}|a")
+    expiry = cluster.redis.zscore("{stretto}:leases", f"{run.id}|a")
     until(lambda: cluster.services.ledger.now() > expiry + 4000)
     (tmp_path / "go").touch()
     assert run.result(60) == len(executions(tmp_path, "a")) == 1
@@ -132,14 +132,14 @@ def test_a_backlog_is_not_resent_but_a_message_dropped_from_it_is(new_cluster, t
     client = cluster.client
     first = client.submit(Workflow("first", [held(tmp_path)]))
     lost = client.submit(Workflow("lost", [step("a")]))
-    assert cluster.redis.lpop("prompt")
+    assert cluster.redis.lpop(keys.CELERY + "prompt")
     time.sleep(1.1)  # what follows is younger than the lost step by more than resend_after
     wide = Workflow("wide", [step(f"s{n}") for n in range(50)])
     backlog = [client.submit(wide) for _ in range(100)]
     cluster.worker("prompt", concurrency=1)
     until(lambda: cluster.redis.hget(keys.COUNTERS, "resends"))
     time.sleep(2)  # two more periods in which a reaper that goes by time alone would resend them all
-    assert cluster.redis.llen("prompt") == 5000 + 1
+    assert cluster.redis.llen(keys.CELERY + "prompt") == 5000 + 1
     (tmp_path / "go").touch()
     assert lost.result(200) is None
     assert {run.status() for run in (first, *backlog)} == {"succeeded"}
@@ -193,7 +193,7 @@ def test_a_thousand_waiting_runs_hold_no_slot(new_cluster):
     runs = [cluster.client.submit(asks) for _ in range(1000)]
     assert cluster.client.run(Workflow("other", [step("a", value=1)]), timeout=120) == 1
     assert {run.status() for run in runs} == {"waiting"}
-    assert cluster.redis.zcard("stretto:2:leases") == 0
+    assert cluster.redis.zcard("{stretto}:leases") == 0
     runs[500].answer(runs[500].questions()[0].id, "Ada")
     assert runs[500].result(60) == "Ada"
 

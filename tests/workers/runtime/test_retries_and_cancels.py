@@ -64,7 +64,7 @@ def test_a_functions_own_error_is_retried_only_if_the_task_asks(client, tmp_path
 def test_a_retry_inside_a_chord_does_not_strand_the_join(client, cluster, tmp_path):
     flaky = step("a", tally, folder=str(tmp_path), fail_first=1, passing=True)
     assert client.run(Workflow("w", [flaky, step("b", value=5), step("c", value="{{ a + b }}")])) == 7
-    assert not cluster.redis.hget("stretto:counters", "resends")
+    assert not cluster.redis.hget("{stretto}:counters", "resends")
 
 
 def test_a_timeout_abandons_a_function_and_its_late_result(client, tmp_path):

@@ -227,9 +227,9 @@ class Connection:
 
         def run(connection: Any) -> Any:
             try:
-                return _execute(connection, "EVALSHA", script.sha, 0, packed, *values)
+                return _execute(connection, "EVALSHA", script.sha, 1, keys.FORMAT, packed, *values)
             except self.errors.NoScriptError:
-                return _execute(connection, "EVAL", script.source, 0, packed, *values)
+                return _execute(connection, "EVAL", script.source, 1, keys.FORMAT, packed, *values)
 
         def send(_: Any) -> Any:
             # Connections of its own, because the pool's checks cost more than a step's own work.

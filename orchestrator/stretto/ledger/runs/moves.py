@@ -11,7 +11,7 @@ from stretto.graph.compile import Graph
 from stretto.graph.rules import Cursor, Edge
 from stretto.ledger.archive.archive import Archive
 from stretto.ledger.connection.connection import Connection, R
-from stretto.ledger.formats.formats import other_format
+from stretto.ledger.formats import formats
 from stretto.ledger.protocol import (
     Answered,
     Attempt,
@@ -102,11 +102,9 @@ class Moves:
             "pools": ["control", *graph.pools],
             "spec": spec,
         }
-        reply = self._move(
-            "start", Started, request, {fields.definition(graph.digest): graph.definition, **pages, **data}
-        )
-        if reply.outcome == "format":
-            raise other_format(reply.format)
+        data = {fields.definition(graph.digest): graph.definition, **pages, **data}
+        while (reply := self._move("start", Started, request, data)).outcome == "format":
+            formats.adopt(self._connection)
         if reply.outcome == "swept":
             raise StrettoError(
                 "the run's files took so long to upload that they were swept as abandoned. Submit it again."

@@ -185,6 +185,7 @@ class Runs:
         found = self._connection.do(lambda redis: redis.hget(keys.KEYS, keys.submission_key(key, tenant)))
         if found is None:
             whose = "" if tenant is None else f' of the tenant "{tenant}"'
+            formats.check(self._connection)
             raise RunNotFound(f'no run{whose} has the key "{key}", or it has expired.')
         return str(found.decode())
 

@@ -1,94 +1,99 @@
 """Every key in Redis. A script writes `KEY.LEASES` for a name here, and `key .. PART.STEPS` for a run's part.
 
 A name that ends in a colon is the prefix of a family. A *member* is "<run id>|<path>".
-Those with "2:" had other names in format 1, whose processes must not find them.
+Every name begins with one hash tag, so that a Redis Cluster keeps them all in one slot. The connection puts in
+the tag that `redis_url` sets, in commands and in scripts' text. So a script's request never holds a key.
 """
 
 import enum
 
-CURRENT_FORMAT = 2
-FORMAT = "stretto:format"  # the format of all that is stored
+CURRENT_FORMAT = 3
+DEFAULT_TAG = "stretto"
+FORMAT = "{stretto}:format"  # the format of all that is stored
+CELERY = "{stretto}:celery:"  # + queue: the list of its messages; and + whatever else kombu keeps
 
 # Runs
-RUN = "stretto:2:run:"  # + run id: a hash of `fields.RUN_FIELDS`; and + ":" + a `Part`
-FINISHED = "stretto:2:finished"  # run ids by time of ending, until they are archived with no trace to export
-KEYS = "stretto:keys"  # a hash from a `submission_key` to its run id
+RUN = "{stretto}:run:"  # + run id: a hash of `fields.RUN_FIELDS`; and + ":" + a `Part`
+FINISHED = "{stretto}:finished"  # run ids by time of ending, until they are archived with no trace to export
+KEYS = "{stretto}:keys"  # a hash from a `submission_key` to its run id
 # + "<status>:<facet>": "<time of creation, in hex><run id>" of the runs with that status and facet, in order.
 # A facet is "", "name=<name>", "tenant=<tenant>" or "tag:<name>=<value>".
-INDEX = "stretto:index:"
-SIGNALS = "stretto:signals"  # a channel: the id of each run that ends, asks or resumes
-LISTENED = "stretto:listened"  # the ids of runs that have a listener, by the time that lapses
-REPLICATED = "stretto:replicated"  # a channel that nobody hears: a write for replicas to acknowledge
+INDEX = "{stretto}:index:"
+SIGNALS = "{stretto}:signals"  # a channel: the id of each run that ends, asks or resumes
+LISTENED = "{stretto}:listened"  # the ids of runs that have a listener, by the time that lapses
+REPLICATED = "{stretto}:replicated"  # a channel that nobody hears: a write for replicas to acknowledge
 
 # Ended runs
-UNARCHIVED = "stretto:unarchived"  # those still in Redis, by time of ending, or later while a worker has one
-ARCHIVED = "stretto:archived"  # a hash from a run's id to its `summaries.SummaryRow`
-STAGING = "stretto:staging:"  # + "<token>:<part>": a part on its way back from the archive
-EXPIRES = "stretto:expires"  # run ids by the time their retention ends
-ORPHANS = "stretto:orphans"  # ids that may have blobs and no run, by the time that began
-UPLOADING = "stretto:uploading"  # the set of those among them whose submission may still start
+UNARCHIVED = (
+    "{stretto}:unarchived"  # those still in Redis, by time of ending, or later while a worker has one
+)
+ARCHIVED = "{stretto}:archived"  # a hash from a run's id to its `summaries.SummaryRow`
+STAGING = "{stretto}:staging:"  # + "<token>:<part>": a part on its way back from the archive
+EXPIRES = "{stretto}:expires"  # run ids by the time their retention ends
+ORPHANS = "{stretto}:orphans"  # ids that may have blobs and no run, by the time that began
+UPLOADING = "{stretto}:uploading"  # the set of those among them whose submission may still start
 
 # Steps
-DUE = "stretto:2:due:"  # + queue: the members that are ready and unclaimed, by the time they became so
-SIDE_QUEUES = "stretto:side-queues"  # the queues of declined steps, by when each was last used
-LEASES = "stretto:2:leases"  # running members by the time their lease lapses
-TIMERS = "stretto:2:timers"  # the members of steps and scopes by the time their delay or timeout ends
-REMOTE_RUNS = "stretto:remote-runs"  # the set of each `remotes.RemoteRun` that may not have ended, as JSON
-SLICED = "stretto:sliced"  # the ids of the runs that have slices left, in the order of their turns
+DUE = "{stretto}:due:"  # + queue: the members that are ready and unclaimed, by the time they became so
+SIDE_QUEUES = "{stretto}:side-queues"  # the queues of declined steps, by when each was last used
+LEASES = "{stretto}:leases"  # running members by the time their lease lapses
+TIMERS = "{stretto}:timers"  # the members of steps and scopes by the time their delay or timeout ends
+REMOTE_RUNS = "{stretto}:remote-runs"  # the set of each `remotes.RemoteRun` that may not have ended, as JSON
+SLICED = "{stretto}:sliced"  # the ids of the runs that have slices left, in the order of their turns
 
 # Model calls
-CALLS = "stretto:2:calls"  # "<run id>|<call id>|<alias>" of each open call, by when to check if it was lost
-SLOTS = "stretto:slots:"  # + alias: the set of its open calls
-LIMITERS = "stretto:limiters"  # a hash from an alias to its `rows.Limiter`
-LINES = "stretto:2:lines"  # the set of waiting lines, each "model:<alias>" or "run:<run id>"
-LINE = "stretto:line:"  # + line: the calls that wait in it, by turn
-CALLED = "stretto:called:"  # + line: the members for which room is kept, by the time until which it is
+CALLS = "{stretto}:calls"  # "<run id>|<call id>|<alias>" of each open call, by when to check if it was lost
+SLOTS = "{stretto}:slots:"  # + alias: the set of its open calls
+LIMITERS = "{stretto}:limiters"  # a hash from an alias to its `rows.Limiter`
+LINES = "{stretto}:lines"  # the set of waiting lines, each "model:<alias>" or "run:<run id>"
+LINE = "{stretto}:line:"  # + line: the calls that wait in it, by turn
+CALLED = "{stretto}:called:"  # + line: the members for which room is kept, by the time until which it is
 
 # Providers' batches. A *lane* is a `batches.Lane`, as JSON.
-BATCH_LANES = "stretto:batch-lanes"  # the set of lanes that have a queue or a batch
-BATCH_QUEUE = "stretto:batch-queue:"  # + lane: the items that are in no batch yet, by the time they came
-BATCH_ITEMS = "stretto:batch-items"  # a hash from an item's id to its `batches.BatchItem`
-BATCHES = "stretto:batches:"  # + lane: a hash from a batch's name to its `batches.BatchRow`
-BATCH = "stretto:batch:"  # + name: the list of its items
-BATCH_CAP = "stretto:batch-cap:"  # + lane: the most items in a batch, after the provider has refused more
+BATCH_LANES = "{stretto}:batch-lanes"  # the set of lanes that have a queue or a batch
+BATCH_QUEUE = "{stretto}:batch-queue:"  # + lane: the items that are in no batch yet, by the time they came
+BATCH_ITEMS = "{stretto}:batch-items"  # a hash from an item's id to its `batches.BatchItem`
+BATCHES = "{stretto}:batches:"  # + lane: a hash from a batch's name to its `batches.BatchRow`
+BATCH = "{stretto}:batch:"  # + name: the list of its items
+BATCH_CAP = "{stretto}:batch-cap:"  # + lane: the most items in a batch, after the provider has refused more
 
 # Tenants
-TENANTS = "stretto:tenants"  # the set of those that have settings or have started a run
-TENANT = "stretto:tenant:"  # + tenant: a hash of `fields.TENANT_FIELDS`
-SPENDING = "stretto:spending:"  # + tenant: a hash from a day, a month or "all" to a `rows.UsageRow`
-TENANT_CALLS = "stretto:tenant-calls"  # a hash from an entry of CALLS to its `rows.Reservation`
-API_KEYS = "stretto:api-keys"  # a hash from the SHA-256 of a key to its tenant
-LINK = "stretto:link:"  # + the SHA-256 of a token: a `tenants.Link`, as JSON, until it expires
-WORKING = "stretto:working:"  # + tenant: the set of its runs that count against `max_runs`
-QUEUED = "stretto:queued:"  # + tenant: its runs that wait for a place among those, in order
-ROOMY = "stretto:roomy"  # the set of tenants that may have more places than runs in them
+TENANTS = "{stretto}:tenants"  # the set of those that have settings or have started a run
+TENANT = "{stretto}:tenant:"  # + tenant: a hash of `fields.TENANT_FIELDS`
+SPENDING = "{stretto}:spending:"  # + tenant: a hash from a day, a month or "all" to a `rows.UsageRow`
+TENANT_CALLS = "{stretto}:tenant-calls"  # a hash from an entry of CALLS to its `rows.Reservation`
+API_KEYS = "{stretto}:api-keys"  # a hash from the SHA-256 of a key to its tenant
+LINK = "{stretto}:link:"  # + the SHA-256 of a token: a `tenants.Link`, as JSON, until it expires
+WORKING = "{stretto}:working:"  # + tenant: the set of its runs that count against `max_runs`
+QUEUED = "{stretto}:queued:"  # + tenant: its runs that wait for a place among those, in order
+ROOMY = "{stretto}:roomy"  # the set of tenants that may have more places than runs in them
 
 # Fair turns
-BACKLOGS = "stretto:backlogs"  # a hash from each queue that has held steps to the turn that it has reached
-TURNS = "stretto:turns:"  # + queue: the tenants that have steps held for it, by their next turn
-HELD = "stretto:held:"  # + "<queue> <tenant>": the members that are held, in order
+BACKLOGS = "{stretto}:backlogs"  # a hash from each queue that has held steps to the turn that it has reached
+TURNS = "{stretto}:turns:"  # + queue: the tenants that have steps held for it, by their next turn
+HELD = "{stretto}:held:"  # + "<queue> <tenant>": the members that are held, in order
 
 # Workers
-POOLS = "stretto:pools"  # the set of pools that any run has named
-WORKERS = "stretto:workers"  # worker names by the time their entry lapses
+POOLS = "{stretto}:pools"  # the set of pools that any run has named
+WORKERS = "{stretto}:workers"  # worker names by the time their entry lapses
 VOUCHED = (
-    "stretto:vouched"  # the names of workers too busy to renew, by the time until which their leases last
+    "{stretto}:vouched"  # the names of workers too busy to renew, by the time until which their leases last
 )
-WORKER_INFO = "stretto:offers"  # a hash from a worker's name to its `WorkerInfo`
-STRUCTURES = "stretto:structures"  # a hash from a digest to the definition of a registered structure
-COUNTERS = "stretto:counters"  # a hash of `fields.COUNTERS`
-LOCK = "stretto:lock:"  # + name
+WORKER_INFO = "{stretto}:offers"  # a hash from a worker's name to its `WorkerInfo`
+STRUCTURES = "{stretto}:structures"  # a hash from a digest to the definition of a registered structure
+COUNTERS = "{stretto}:counters"  # a hash of `fields.COUNTERS`
+LOCK = "{stretto}:lock:"  # + name
 
 # Memory
-CONVERSATION = "stretto:conversation:"  # + name: a list of `rows.Turn`, as JSON
-SPEAKERS = "stretto:speakers:"  # + conversation: the members that have or want its next turn, in order
-HANDLE = "stretto:handle:"  # + namespace: the handle of an off-prompt output
-CACHE = "stretto:cache:"  # + digest + tenant: the member that has made that output, or is making it
+CONVERSATION = "{stretto}:conversation:"  # + name: a list of `rows.Turn`, as JSON
+SPEAKERS = "{stretto}:speakers:"  # + conversation: the members that have or want its next turn, in order
+HANDLE = "{stretto}:handle:"  # + namespace: the handle of an off-prompt output
+CACHE = "{stretto}:cache:"  # + digest + tenant: the member that has made that output, or is making it
 
 # Schedules and traces
-TICKS = "stretto:ticks"  # "<name> <timing>" by the time up to which that schedule has been served
-TRACED = "stretto:traced"  # run ids by the time of the ending that was exported
-TRACING = "stretto:tracing"  # a lock, held by the worker that is exporting
+TICKS = "{stretto}:ticks"  # "<name> <timing>" by the time up to which that schedule has been served
+TRACED = "{stretto}:traced"  # run ids by the time of the ending that was exported
+TRACING = "{stretto}:tracing"  # a lock, held by the worker that is exporting
 
 
 class Part(enum.StrEnum):
@@ -124,6 +129,11 @@ def whole_parts() -> list[str]:
 
 def run(run_id: str, part: str | None = None) -> str:
     return RUN + run_id if part is None else f"{RUN}{run_id}:{part}"
+
+
+def tagged(text: str, tag: str) -> str:
+    """`text` with `tag` as the hash tag of the keys in it."""
+    return text.replace(f"{{{DEFAULT_TAG}}}:", f"{{{tag}}}:")
 
 
 def submission_key(key: str, tenant: str | None) -> str:

@@ -242,7 +242,7 @@ def test_deleting_leaves_nothing(bare, ledger, client, tmp_path, archived):
     bare.services.blobs.put(f"runs/{run.id}/late", io.BytesIO(b"from an attempt that was cancelled"))
     sweep_now(bare)
     assert not blobs_of(bare, run)
-    left = {key.decode() for key in bare.redis.keys("stretto:*")}
+    left = {key.decode() for key in bare.redis.keys("{stretto}:*") if b":celery:" not in key}
     assert left <= {keys.FORMAT, keys.POOLS, keys.COUNTERS}
 
 

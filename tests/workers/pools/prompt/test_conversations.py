@@ -55,7 +55,7 @@ def test_a_conversation_goes_on_in_later_runs_until_it_is_deleted(client, cluste
         "Foggy.",
         "Sure?",
     ]
-    assert cluster.redis.ttl("stretto:conversation:ana") == -1
+    assert cluster.redis.ttl("{stretto}:conversation:ana") == -1
     client.conversations.delete("ana")
     say(client, "ana", "Again?")
     assert (said(requests[-1]), turns(client, "ben")) == (["Again?"], [("Hi.", "Hello.")])

@@ -95,7 +95,7 @@ def test_masking_comes_before_any_model_event_or_log(client, cluster, provider):
     requests = script(provider, None)
     run = client.submit(Agent("a", on_before_run=mask, conversation="masked"), args=["card 4111-1111"])
     assert run.result() == "card ****"
-    stored = cluster.redis.lrange("stretto:conversation:masked", 0, -1)
+    stored = cluster.redis.lrange("{stretto}:conversation:masked", 0, -1)
     assert stored
     assert "4111" not in repr([requests[0].body, [e.data for e in run.events()], cluster.logs(), stored])
 

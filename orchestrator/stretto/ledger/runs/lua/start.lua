@@ -1,9 +1,7 @@
 -- Creates a run, unless its key already names one.
 local format = redis.call('GET', KEY.FORMAT)
-if not format then
-  redis.call('SET', KEY.FORMAT, request.format)
-elseif tonumber(format) ~= request.format then
-  return reply({ outcome = 'format', format = format })
+if tonumber(format) ~= request.format then
+  return reply({ outcome = 'format' })
 end
 local existing = request.key and redis.call('HGET', KEY.KEYS, request.key)
 for _, id in ipairs(existing and { existing, request.run } or { request.run }) do

@@ -92,7 +92,7 @@ end
 
 -- When the step in the queue's oldest live message became due; `now` if the queue is empty.
 local function head_due(queue)
-  local oldest = redis.call('LRANGE', queue, -20, -1)
+  local oldest = redis.call('LRANGE', KEY.CELERY .. queue, -20, -1)
   for n = #oldest, 1, -1 do
     local readable, message = pcall(cjson.decode, oldest[n])
     local headers = readable and type(message) == 'table' and message.headers
