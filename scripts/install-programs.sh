@@ -45,6 +45,14 @@ optional() {
     fi
 }
 
+# The AG-UI protocol's own client, which a test runs against the server.
+ag_ui_client() {
+    if [ -d .tools/ag-ui/node_modules/@ag-ui/client ] || ! has npm; then return; fi
+    echo "Installing @ag-ui/client"
+    npm install --silent --no-audit --no-fund --no-package-lock --ignore-scripts --prefix .tools/ag-ui @ag-ui/client@1.0.5 ||
+        echo "Could not install: @ag-ui/client" >&2
+}
+
 case $1 in
 venv) apt_install python3-venv ;;
 demo) redis ;;
@@ -52,7 +60,8 @@ lint) optional apt_install apt-get luacheck=lua-check ;;
 test)
     redis
     optional apt_install apt-get bwrap=bubblewrap chromium=chromium ip=iproute2 curl=curl openssl=openssl \
-        luacheck=lua-check
+        luacheck=lua-check node=nodejs npm=npm
+    ag_ui_client
     optional conda_forge micromamba minio=minio-server helm=kubernetes-helm docker-compose=docker-compose weed=seaweedfs \
         'llama-server=llama.cpp=*=cpu*'
     ;;

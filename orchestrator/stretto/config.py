@@ -34,6 +34,8 @@ class Serve(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     """The `[serve]` table. The last two are for each tenant, in each process."""
 
     structures: tuple[str, ...] = ()  # registered names; nothing else can be run
+    # The sites whose pages may call the visitors' routes, each as a browser writes it in `Origin`
+    origins: tuple[Annotated[str, msgspec.Meta(pattern=r"^https?://[^\s/@?#*A-Z]+$")], ...] = ()
     max_body_bytes: Count = 2**20
     max_upload_bytes: Count = 32 * 2**20
     max_streams: Count = 1000

@@ -1,6 +1,8 @@
 """Whether a task's `args` fit its function, and whether a function can be a tool."""
 
+import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -44,6 +46,20 @@ def keywords_of(function: Callable[..., Any]) -> Keywords:
     named = parameters.named.values()
     names = {key: each.name for each in named for key in (each.name, each.key)}
     return Keywords(names, [each.name for each in named if each.required], parameters.others is not None)
+
+
+class Signature(msgspec.Struct, frozen=True):
+    """A function as its callers over HTTP learn of it, since the server does not import it."""
+
+    description: str
+    schema: dict[str, Any] | None  # of its arguments by name, if JSON can express them
+
+
+def signature_of(function: Callable[..., Any]) -> Signature:
+    schema = None
+    with contextlib.suppress(DefinitionError):
+        schema = schema_of(function, {})
+    return Signature(inspect.getdoc(function) or "", schema)
 
 
 def argument_problems(name: str, given: Collection[str], offered: Collection[Keywords]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from stretto.graph.calls import Keywords
+from stretto.graph.calls import Keywords, Signature
 from stretto_drivers.errors import suggest
 from stretto_drivers.model import ModelConfig
 from stretto_drivers.prices import prices_of
@@ -36,6 +36,7 @@ class WorkerInfo(msgspec.Struct, frozen=True):
     version: str = ""  # a digest of its functions, aliases and types
     retention: float = 0
     keywords: dict[str, Keywords] = {}  # by function
+    signatures: dict[str, Signature] = {}  # of the registered workflows in plain Python, by function
 
 
 class Catalogue:
@@ -58,6 +59,9 @@ class Catalogue:
             for info in self.workers
             if pool in info.pools and function in info.keywords
         ]
+
+    def signatures(self, function: str) -> list[Signature]:
+        return [info.signatures[function] for info in self.workers if function in info.signatures]
 
     def serves(self, pool: str) -> bool:
         return pool in self.functions

@@ -7,7 +7,8 @@ import filelock
 
 from stretto.config import Config
 from stretto.definitions import functions, structures
-from stretto.graph.calls import keywords_of
+from stretto.definitions.python import PythonWorkflow
+from stretto.graph.calls import keywords_of, signature_of
 from stretto.graph.catalogue import Alias, Catalogue, WorkerInfo
 from stretto.graph.compile import graph_of
 from stretto_drivers.errors import ConfigError
@@ -24,6 +25,9 @@ def describe_worker(
 ) -> tuple[WorkerInfo, dict[str, bytes]]:
     """The worker's entry, and the definitions of the registered structures by digest."""
     graphs = {known_as: graph_of(structure) for known_as, structure in structures.registered.items()}
+    served = {
+        str(each.function) for each in structures.registered.values() if isinstance(each, PythonWorkflow)
+    }
     info = WorkerInfo(
         name,
         list(pools),
@@ -35,6 +39,9 @@ def describe_worker(
         version,
         retention=config.retention,
         keywords={name: keywords_of(function) for name, function in functions.registered.copy().items()},
+        signatures={
+            name: signature_of(functions.find(name)) for name in served & functions.registered.keys()
+        },
     )
     return info, {graph.digest: graph.definition for graph in graphs.values()}
 
