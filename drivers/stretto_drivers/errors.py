@@ -29,6 +29,10 @@ class ProviderError(StrettoError):
         self.reason = reason  # in the provider's own words
 
 
+class TooLong(ProviderError):
+    """A request holds more than the model, or the account, takes in one call."""
+
+
 class ProviderUnavailable(PassingError):
     """A provider was unreachable, overloaded or unintelligible. It may have billed the call."""
 

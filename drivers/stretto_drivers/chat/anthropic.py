@@ -77,6 +77,8 @@ class _Event(msgspec.Struct):
 
 class AnthropicChat(ProfiledChat):
     dialect = ANTHROPIC
+    tool_prompt_tokens = 700
+    takes_openai_params = False
 
     def __init__(self, config: ModelConfig, home: Path) -> None:
         super().__init__(config, usual_window=200_000)

@@ -43,6 +43,8 @@ _TOP_LEVEL = ("guardrailConfig", "outputConfig", "performanceConfig", "requestMe
 
 class BedrockChat(ProfiledChat):
     dialect = ANTHROPIC
+    tool_prompt_tokens = 700
+    takes_openai_params = False
 
     def __init__(self, config: ModelConfig, home: Path) -> None:
         super().__init__(config, usual_window=128_000)

@@ -26,6 +26,8 @@ _LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max
 class BaseChat:
     strategy: Strategy = "native"
     keeps_threads = False
+    tool_prompt_tokens = 0  # what the provider adds to a request that has tools or a schema
+    takes_openai_params = True  # if not, only temperature, top_p and stop keep their meaning
 
     def __init__(self, config: ModelConfig, usual_window: int) -> None:
         self.config = config

@@ -10,7 +10,7 @@ from stretto_drivers.chat.base import ChatRequest, Message
 from stretto_drivers.chat.common import arguments_of, as_json
 from stretto_drivers.chat.profiles import Profile
 from stretto_drivers.clients.openai import OpenAIClient
-from stretto_drivers.errors import ProviderError, ProviderUnavailable
+from stretto_drivers.errors import ProviderError, ProviderUnavailable, TooLong
 from stretto_drivers.model import Metered
 
 _USUAL_WINDOWS = [2**power for power in range(9, 21)]
@@ -36,7 +36,7 @@ def refuse_if_truncated(
         words = sum(len(text.split()) for text in (request.system, *(turn.text for turn in request.messages)))
         window = counted if words > counted else None
     if window:
-        raise ProviderError(
+        raise TooLong(
             f"{client.who} did not read all of its prompt: the server cut it to a window of {window:,} tokens. "
             "For Ollama, start it with a larger OLLAMA_CONTEXT_LENGTH, or set num_ctx in the model's Modelfile. "
             "Then set the alias's context_window to the same number, so that Stretto sends no more than fits."

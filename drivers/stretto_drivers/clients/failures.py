@@ -15,6 +15,7 @@ from stretto_drivers.errors import (
     ProviderUnavailable,
     RateLimited,
     StrettoError,
+    TooLong,
 )
 
 _LONGEST_MESSAGE = 600
@@ -25,6 +26,14 @@ _ADVICE = {
     404: "Check the alias's model and base_url.",
     413: "Send less in one call.",
 }
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window)[ _](has been |was )?exceeded|exceed_context_size"
+    r"|maximum (context|prompt) length|too large for model|too many (input|total text) (tokens|bytes)"
+    r"|(exceeds?|larger than|longer than)\b.{0,60}\b(context (window|size|length|limit)|model length)"
+    r"|(prompt|input|request)( \(\d+ tokens\))? (is )?too (long|large)"
+    r"|input token count.{0,30} exceeds|input tokens exceed",
+    re.IGNORECASE,
+)
 
 
 def read_key(variable: str) -> str:
@@ -53,6 +62,9 @@ def status_error(
     """
     text = " ".join((text.replace(secret, "***") if secret else text).split())[:_LONGEST_MESSAGE]
     message = f"{who} answered {status}: {text.rstrip('.') or 'no reason given'}."
+    # The words decide: llama.cpp says this with 500, and OpenAI with 429 of a request above a minute's tokens.
+    if status == 413 or _TOO_LONG.search(text):
+        return TooLong(f"{message} {_ADVICE[413]}", status=status, reason=text)
     if status == 429:
         return RateLimited(message, retry_after=retry_after(headers))
     if status in (408, 409, 424) or (status >= 500 and status != 501):

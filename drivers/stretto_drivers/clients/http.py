@@ -180,6 +180,8 @@ class HttpClient(Generic[Sdk]):
         begun = response is None or response.is_success
         if "insufficient_quota" in codes or "spend_limit_reached" in str(fields.get("details")):
             status = 402  # these come as 429, but waiting does not help
+        elif "context_length_exceeded" in codes:
+            status, text = 400, f"context_length_exceeded: {text}"
         elif response and not begun:
             status = response.status_code
         elif "image" in codes[0]:

@@ -61,8 +61,8 @@ class Request:
 
     @property
     def prompt(self) -> str:
-        """The text of the last user message."""
-        return self._texts("user")[-1]
+        """The text of the last user message, or the last of the texts to embed."""
+        return "".join(self._texts("user")[-1:])
 
     @property
     def system(self) -> str:
@@ -71,7 +71,7 @@ class Request:
     @property
     def tools(self) -> list[str]:
         """The names of those on offer."""
-        return [tool["function"]["name"] for tool in self.json.get("tools", ())]
+        return [tool["function"]["name"] for tool in (self.json or {}).get("tools", ())]
 
     @property
     def tool_results(self) -> list[str]:
@@ -79,7 +79,12 @@ class Request:
         return self._texts("tool")
 
     def _texts(self, role: str) -> list[str]:
-        turns = self.json.get("messages") or self.json["input"]
+        body = self.json or {}
+        given = body.get("messages") or body.get("input") or body.get("prompt") or []
+        turns = [
+            {"role": "user", "content": turn} if isinstance(turn, str) else turn
+            for turn in ([given] if isinstance(given, str) else given)
+        ]
         return [
             content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
             for content in (turn["content"] for turn in turns if turn.get("role") == role)

@@ -1,1 +1,1 @@
-"""The one place that every model call passes through."""
+"""Every model call passes a row of wrappers, each of which does one thing. `models.py` lists them in order."""

@@ -2,8 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -11,33 +10,31 @@ from stretto.errors import ClusterError
 from stretto.views.withheld import is_withheld
 from stretto_drivers.chat.base import ChatReply, ChatRequest, Message
 from stretto_drivers.errors import Aborted
-from stretto_drivers.model import Kind
+from stretto_workers.gate.calls import Call, Send
 from stretto_workers.step.step import Step
-
-T = TypeVar("T")
 
 _WITHHELD = "(private)"
 
 
-def observed(step: Step, kind: Kind, alias: str, request: ChatRequest | None, make: Callable[[], T]) -> T:
-    """What `make` gives. With neither debug logging nor traces, that is all that happens."""
+def observed(send: Send, call: Call) -> Any:
+    step, request = call.step, call.request
     logging, tracing = step.config.log_level == "debug", step.config.otlp_url is not None
     if not (logging or tracing):
-        return make()
-    config = step.aliases[alias]
-    about: dict[str, Any] = {"model": alias, "kind": kind}
+        return send(call)
+    config = step.aliases[call.alias]
+    about: dict[str, Any] = {"model": call.alias, "kind": call.kind}
     shown = logging and _may_show(step)
     withheld = _WITHHELD if request else None  # only a chat call's content is ever logged
     if logging:
         step.log.debug("model request", **about, request=_request(request) if shown and request else withheld)
     began, outcome = time.monotonic(), dict[str, Any]()
     try:
-        reply: Any = make()
+        reply = send(call)
         outcome = msgspec.to_builtins(reply.used) | (
             {"stop": reply.stop} if isinstance(reply, ChatReply) else {}
         )
         said = _message(reply.message) if shown and isinstance(reply, ChatReply) else withheld
-        return reply  # type: ignore[no-any-return]
+        return reply
     except Exception as error:
         outcome, said = {"error": type(error).__name__}, str(error) if shown else _WITHHELD
         raise

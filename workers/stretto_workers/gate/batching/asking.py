@@ -14,7 +14,8 @@ from stretto_drivers.errors import Aborted, NotServed, ProviderError, ProviderUn
 from stretto_drivers.model import ModelConfig
 from stretto_workers.gate.admission import Ticket
 from stretto_workers.gate.batching.entries import Answered, Failed, Queued, lane_of, read_entry
-from stretto_workers.gate.calls import ChatCall
+from stretto_workers.gate.calls import Call
+from stretto_workers.gate.sizing import Size
 from stretto_workers.step.journal import fingerprint
 from stretto_workers.step.pauses import Defer
 from stretto_workers.step.step import Step
@@ -22,21 +23,21 @@ from stretto_workers.step.step import Step
 PARKED = 6 * 3600  # seconds. The courier wakes the step; this timer only backs that up.
 
 
-def ask_in_batch(
-    step: Step, alias: str, config: ModelConfig, driver: Any, key: str, request: ChatRequest
-) -> ChatReply:
+def ask_in_batch(call: Call) -> ChatReply:
+    step, alias, request, driver = call.step, call.alias, call.request, call.driver
+    assert request
+    config = step.models.config(alias)
     for outgrown in itertools.count():
-        call = ChatCall(fingerprint(key, "batch", outgrown), request, step.abort, None, outgrown)
+        key, size = fingerprint(call.key, "batch", outgrown), Size(request, config, driver, outgrown)
         ticket = Ticket(step, "chat", alias, config, batch=True)
-        worst, flexible = call.quote(config, driver)
-        outcome = _outcome(step, call.key)
+        outcome = _outcome(step, key)
         if outcome is None:
             largest = open_batches(alias, config.provider, driver).max_bytes
-            ticket.admit(worst, flexible, elsewhere=False)
-            _queue(step, call, ticket, config, driver, largest)
+            ticket.admit(size.worst, flexible=True, elsewhere=False)
+            _queue(step, key, size.bounded(ticket.bound), ticket, config, driver, largest)
         reply = _reply(step, outcome, driver, request)
         bound = outcome.bound if isinstance(outcome, Answered) else None
-        cut = call.cut_by(reply, bound)
+        cut = size.cut_by(reply, bound)
         if cut == "budget":
             step.journal.discard_latest()  # a resume with a larger budget must ask again
             raise ticket.cut_off(bound)
@@ -59,16 +60,16 @@ def _outcome(step: Step, key: str) -> Answered | Failed | None:
 
 
 def _queue(
-    step: Step, call: ChatCall, ticket: Ticket, config: ModelConfig, driver: Any, largest: int
+    step: Step, key: str, request: ChatRequest, ticket: Ticket, config: ModelConfig, driver: Any, largest: int
 ) -> NoReturn:
     try:
-        path, built = driver.prepare(call.bounded(ticket.bound))
+        path, built = driver.prepare(request)
         body, item = _encode(built), secrets.token_hex(12)
         if len(body) > largest:
             raise ProviderError(
                 f"the request has {len(body):,} bytes, and a batch holds {largest:,}. Send less."
             )
-        entry = step.journal.dump({call.key: Marked(Queued(item, body), step.private)})
+        entry = step.journal.dump({key: Marked(Queued(item, body), step.private)})
     except BaseException:
         ticket.fail(maybe_billed=False)
         raise
