@@ -13,7 +13,14 @@ import pytest
 
 from stretto_drivers.abort import Abort
 from stretto_drivers.chat.base import ImageInput, Message, ToolCall, ToolSpec
-from stretto_drivers.errors import Aborted, NotServed, ProviderError, ProviderUnavailable, RateLimited
+from stretto_drivers.errors import (
+    Aborted,
+    NotServed,
+    ProviderError,
+    ProviderUnavailable,
+    RateLimited,
+    TooLong,
+)
 from stretto_drivers.model import Metered
 from tests.support.dialects import ENDPOINTS
 from tests.support.drivers import KEY, Rig, serving
@@ -194,7 +201,8 @@ def test_a_rate_limit_carries_the_wait_and_is_not_retried(rig, header):
 
 @pytest.mark.parametrize(
     ("status", "error"),
-    [(status, ProviderError) for status in (400, 401, 403, 404, 413)]
+    [(status, ProviderError) for status in (400, 401, 403, 404)]
+    + [(413, TooLong)]
     + [(status, ProviderUnavailable) for status in (408, 504)]
     + [(status, NotServed) for status in (500, 503, 529)],
 )
