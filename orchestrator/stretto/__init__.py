@@ -62,6 +62,7 @@ from stretto.errors import (
     StepFailed,
 )
 from stretto.files.uploads import File
+from stretto.ledger.catalog.decisions import Decision
 from stretto.ledger.schema.rows import Turn
 from stretto.views.transcripts import TranscriptEntry
 from stretto_drivers.errors import ConfigError, PassingError, StrettoError
@@ -103,6 +104,7 @@ __all__ = [
     "Context",
     "Count",
     "Data",
+    "Decision",
     "DefinitionError",
     "EmbeddingAlias",
     "Event",

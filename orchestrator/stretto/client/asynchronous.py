@@ -21,6 +21,7 @@ from stretto.client.usage import Receipt, Usage
 from stretto.client.watch import Signals, Streams, closed
 from stretto.definitions.base import Result, Runnable
 from stretto.errors import RunTimeout
+from stretto.ledger.catalog.decisions import Decision
 from stretto.ledger.runs.reads import Entry
 from stretto.ledger.schema.rows import Turn
 from stretto.views.transcripts import TranscriptEntry
@@ -115,6 +116,11 @@ class AsyncClient:
             since=since,
         )
         return [AsyncRun(self, run) for run in found]
+
+    async def decisions(
+        self, *, tenant: str | None = None, tags: Mapping[str, str] | None = None, since: Time | None = None
+    ) -> list[Decision]:
+        return await self._call(self._client.decisions, tenant=tenant, tags=tags, since=since)
 
     def tenant(self, tenant: str) -> Self:
         """As `Client.tenant`."""
@@ -258,26 +264,28 @@ class AsyncRun(Generic[Result]):
     async def questions(self) -> list[Question]:
         return await self._call(self._run.questions)
 
-    async def answer(self, question_id: str, text: str) -> None:
-        await self._call(self._run.answer, question_id, text)
+    async def answer(self, question_id: str, text: str, *, by: str | None = None) -> None:
+        await self._call(self._run.answer, question_id, text, by=by)
 
-    async def approve(self, question_id: str) -> None:
-        await self._call(self._run.approve, question_id)
+    async def approve(self, question_id: str, *, by: str | None = None) -> None:
+        await self._call(self._run.approve, question_id, by=by)
 
-    async def reject(self, question_id: str, reason: str = "") -> None:
-        await self._call(self._run.reject, question_id, reason)
+    async def reject(self, question_id: str, reason: str = "", *, by: str | None = None) -> None:
+        await self._call(self._run.reject, question_id, reason, by=by)
 
     async def signal(self, name: str, value: Any = None, key: str | None = None) -> None:
         await self._call(self._run.signal, name, value, key)
 
-    async def cancel(self) -> None:
-        await self._call(self._run.cancel)
+    async def cancel(self, *, by: str | None = None) -> None:
+        await self._call(self._run.cancel, by=by)
 
     async def delete(self) -> None:
         await self._call(self._run.delete)
 
-    async def resume(self, budget: Budget | None = None, *, timeout: float | None = None) -> Self:
-        await self._call(lambda: self._run.resume(budget, timeout=timeout))
+    async def resume(
+        self, budget: Budget | None = None, *, timeout: float | None = None, by: str | None = None
+    ) -> Self:
+        await self._call(lambda: self._run.resume(budget, timeout=timeout, by=by))
         return self
 
 

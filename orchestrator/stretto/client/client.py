@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from stretto.budgets import Budget
 from stretto.client.conversations import Conversations
-from stretto.client.filters import Time, find_runs
-from stretto.client.options import RunOptions, checked_key, checked_tenant
+from stretto.client.filters import Time, find_runs, milliseconds_of
+from stretto.client.options import RunOptions, checked_key, checked_tags, checked_tenant
 from stretto.client.run import Run
 from stretto.client.submission import Submitter
 from stretto.client.tenants import Tenants, named_tenant
 from stretto.config import Config, load_config
 from stretto.definitions.base import Result, Runnable
+from stretto.ledger.catalog.decisions import Decision
 from stretto.ledger.runs.reads import not_found
 from stretto.services import Services
 from stretto_drivers.errors import StrettoError
@@ -128,6 +129,13 @@ class Client:
             since=since,
         )
         return [Run(self._services, summary.id) for summary in found]
+
+    def decisions(
+        self, *, tenant: str | None = None, tags: Mapping[str, str] | None = None, since: Time | None = None
+    ) -> list[Decision]:
+        """Who approved, rejected, answered, cancelled or resumed what, oldest first. They outlive their runs."""
+        start = 0 if since is None else milliseconds_of("since", since)
+        return list(self._services.ledger.decisions.find(self._whose(tenant), checked_tags(tags), start))
 
     def tenant(self, tenant: str) -> Self:
         """A client whose runs, keys, memory, conversations and cache are that tenant's.

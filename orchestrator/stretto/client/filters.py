@@ -38,13 +38,13 @@ def find_runs(
     if isinstance(before, str):
         position = int(runs.brief(before)["created"]), before
     else:
-        position = None if before is None else (_milliseconds("before", before), "")  # type: ignore[assignment]
+        position = None if before is None else (milliseconds_of("before", before), "")  # type: ignore[assignment]
     wanted = RunFilter(
         name=name,
         status=status,
         tags=checked_tags(tags),
         tenant=checked_tenant(tenant),
-        since=0 if since is None else _milliseconds("since", since),
+        since=0 if since is None else milliseconds_of("since", since),
         before=position,
     )
     if limit is None or limit < 0:
@@ -52,7 +52,7 @@ def find_runs(
     return list(itertools.islice(runs.summaries(wanted, limit), limit))
 
 
-def _milliseconds(name: str, time: Time) -> int:
+def milliseconds_of(name: str, time: Time) -> int:
     try:
         return round(1000 * (time.timestamp() if isinstance(time, datetime.datetime) else time + 0))
     except (TypeError, ValueError, OverflowError):

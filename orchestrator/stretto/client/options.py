@@ -16,6 +16,7 @@ class RunOptions(TypedDict, total=False):
     tags: Mapping[str, str] | None
     tenant: str | None
     priority: int
+    link: str | None  # the server sets it on a visitor's runs
 
 
 def options_meta(options: RunOptions) -> dict[str, str]:
@@ -29,6 +30,7 @@ def options_meta(options: RunOptions) -> dict[str, str]:
     given = {
         "tags": tags and msgspec.json.encode(tags).decode(),
         "tenant": checked_tenant(options.get("tenant")),
+        "link": options.get("link"),
         "priority": checked_priority(options.get("priority", 0)),
     }
     return {name: str(value) for name, value in given.items() if value}
@@ -49,6 +51,14 @@ def checked_key(key: object) -> str | None:
             f"`key` is {str(key)!r}. Give some printable text, such as an order's id, or None."
         )
     return str(key)
+
+
+def checked_by(by: object) -> str | None:
+    if by is None or _is_text(by, 1, limits.MAX_TAG_VALUE_CHARS):
+        return None if by is None else str(by)
+    raise StrettoError(
+        f"`by` names a person in 1 to {limits.MAX_TAG_VALUE_CHARS} printable characters, not {by!r:.200}."
+    )
 
 
 def checked_tenant(tenant: object) -> str | None:

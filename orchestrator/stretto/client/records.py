@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from stretto.client.usage import Usage, read_usage, total
+from stretto.definitions.approvals import Audience
 from stretto.graph import paths
 from stretto.graph.compile import Graph
 from stretto.ledger.schema.rows import QuestionRow, ScopeRow, StepRow
@@ -52,12 +53,13 @@ class Question(msgspec.Struct, frozen=True):
     kind: Literal["text", "approval"] = "text"
     tool: str | None = None  # of an approval
     arguments: dict[str, Any] | None = None  # exactly those with which that tool will be called
+    to: Audience = "staff"
 
     @classmethod
     def of(cls, row: QuestionRow) -> "Question":
         asked = row.id, paths.public(row.step), row.prompt, row.secret, row.private
         if row.arguments is None:
-            return cls(*asked)
+            return cls(*asked, to=row.to)
         return cls(*asked, "approval", row.tool, json.loads(row.arguments))
 
 

@@ -13,6 +13,7 @@ from stretto.client.blockers import Blocker, Told, event_of, find_blockers
 from stretto.client.downloads import write_outputs
 from stretto.client.events import FINAL, Event, decode_event
 from stretto.client.maps import LOOK_EVERY, Progress, Results, read_progress
+from stretto.client.options import checked_by
 from stretto.client.records import Question, TaskRecord, read_failures, read_records
 from stretto.client.signals import send_signal
 from stretto.client.usage import Receipt, Usage, read_receipts, read_usage, total
@@ -22,6 +23,7 @@ from stretto.definitions.ending import ON_END
 from stretto.errors import AnswerRefused, RunCancelled, RunFailed, RunTimeout
 from stretto.graph import paths
 from stretto.graph.compile import Graph
+from stretto.ledger.catalog.decisions import Decided, is_visitor
 from stretto.ledger.connection.timeouts import LONGEST_BLOCK
 from stretto.ledger.runs.reads import not_found, tags_of
 from stretto.ledger.schema import fields
@@ -197,13 +199,16 @@ class Run(Generic[Result]):
         """The questions that are open, oldest first."""
         return [Question.of(row) for row in self._services.ledger.runs.questions(self.id)]
 
-    def answer(self, question_id: str, text: str) -> None:
-        """Giving the same answer again does nothing. Giving another is refused."""
+    def answer(self, question_id: str, text: str, *, by: str | None = None) -> None:
+        """Giving the same answer again does nothing. Giving another is refused. `by` goes on record."""
         if not isinstance(text, str) or len(text) > limits.MAX_ANSWER_CHARS:
             raise AnswerRefused(f"an answer is text of at most {limits.MAX_ANSWER_CHARS:,} characters.")
         if not isinstance(question_id, str):
             raise AnswerRefused("name the question by its id, as in answer(question.id, text).")
-        reply = self._services.ledger.moves.answer(self.id, question_id, text)
+        decision = _decided(question_id, text, checked_by(by))
+        if decision.reason and not is_visitor(by) and "link" in self._services.ledger.runs.meta(self.id):
+            text = approvals.rejecting("")  # a model that is told the reason may repeat it to the visitor
+        reply = self._services.ledger.moves.answer(self.id, question_id, text, decision)
         if reply.outcome == "conflict":
             raise AnswerRefused(
                 f'question "{question_id}" has been answered already, and that answer stands.'
@@ -214,23 +219,23 @@ class Run(Generic[Result]):
             )
         self._services.dispatcher.send(reply.ready)
 
-    def approve(self, question_id: str) -> None:
+    def approve(self, question_id: str, *, by: str | None = None) -> None:
         """Let the tool be called, with the arguments that the question shows."""
-        self.answer(_approval(question_id), approvals.YES)
+        self.answer(_approval(question_id), approvals.YES, by=by)
 
-    def reject(self, question_id: str, reason: str = "") -> None:
-        """Do not call the tool. The model is told so, with `reason`."""
+    def reject(self, question_id: str, reason: str = "", *, by: str | None = None) -> None:
+        """Do not call the tool. The model is told so, with `reason` unless it talks to a link's visitor."""
         if not isinstance(reason, str):
             raise AnswerRefused(f"the reason for a rejection is text, not {reason!r:.200}.")
-        self.answer(_approval(question_id), approvals.rejecting(reason))
+        self.answer(_approval(question_id), approvals.rejecting(reason), by=by)
 
     def signal(self, name: str, value: Any = None, key: str | None = None) -> None:
         """Hand `value` to the step that waits for `name`, now or later. The same `key` again does nothing."""
         send_signal(self._services, self.id, self._graph, name, value, key)
 
-    def cancel(self) -> None:
+    def cancel(self, *, by: str | None = None) -> None:
         """End the run now. It does nothing to one that has ended, and waits a little for an `on_end`."""
-        if ready := self._services.ledger.moves.cancel(self.id):
+        if ready := self._services.ledger.moves.cancel(self.id, Decided("cancel", checked_by(by))):
             self._services.dispatcher.send(ready)
             if any(paths.split(step.path)[1] == ON_END for step in ready if step.run == self.id):
                 self._await_end(ON_END_WAIT)
@@ -243,7 +248,9 @@ class Run(Generic[Result]):
                 if status in ENDED:
                     return
 
-    def resume(self, budget: Budget | None = None, *, timeout: float | None = None) -> "Run[Result]":
+    def resume(
+        self, budget: Budget | None = None, *, timeout: float | None = None, by: str | None = None
+    ) -> "Run[Result]":
         """Run again whatever failed or was cancelled.
 
         `budget` replaces the cap on the whole run. `timeout` replaces its structure's, and counts from now.
@@ -252,7 +259,8 @@ class Run(Generic[Result]):
             raise StrettoError(
                 f"`timeout` is a number of seconds, above 0 and at most {MAX_TIMEOUT:,}, not {timeout!r:.100}."
             )
-        ready = self._services.ledger.moves.resume(self.id, budget_meta(budget), timeout)
+        decision = Decided("resume", checked_by(by))
+        ready = self._services.ledger.moves.resume(self.id, budget_meta(budget), timeout, decision)
         self._services.dispatcher.send(ready)
         return self
 
@@ -267,8 +275,16 @@ class Run(Generic[Result]):
         return [] if self.status() in ENDED else find_blockers(self._services, self.id)
 
 
+def _decided(question_id: str, text: str, by: str | None) -> Decided:
+    text = text.encode(errors="replace").decode()
+    if not approvals.is_approval(question_id):
+        return Decided("answer", by, answer=text)
+    reason = approvals.reason_to_reject(text)
+    return Decided("approve", by) if reason is None else Decided("reject", by, reason or None)
+
+
 def _approval(question_id: str) -> str:
-    if not (isinstance(question_id, str) and question_id.startswith(approvals.ID_PREFIX)):
+    if not (isinstance(question_id, str) and approvals.is_approval(question_id)):
         raise AnswerRefused(
             f"{question_id!r:.100} is not the id of an approval. Use answer(question.id, text) for a question."
         )

@@ -1,12 +1,19 @@
 """An approval is a question whose answer is "yes", or else the reason for a rejection."""
 
 import re
+from typing import Literal
+
+Audience = Literal["staff", "visitor"]  # whom a question is for. Staff may answer any.
 
 ID_PREFIX = "a"  # that of other questions is "q"
 YES = "yes"
 
 _YES = re.compile(r"(y|yes|approve|approved)[.!]?", re.IGNORECASE)
 _NO = re.compile(r"\A(n|no|reject|rejected)([.!]?\Z|: ?)", re.IGNORECASE)
+
+
+def is_approval(question_id: str) -> bool:
+    return question_id.startswith(ID_PREFIX)
 
 
 def rejecting(reason: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, get_origin
 
+from stretto.definitions.approvals import Audience
 from stretto.definitions.base import Task
 from stretto.definitions.fields import (
     ChatAlias,
@@ -71,6 +72,7 @@ class UserInputTask(Task, frozen=True, tag="user_input"):
     timezone: str | None = None
     toxic_message: Template | None = None
     check: Function | None = None
+    to: Audience = "visitor"  # with "staff", a chat's visitor neither sees nor answers it
 
     def problems(self) -> Iterator[str]:
         return _zone_problems(self.timezone)

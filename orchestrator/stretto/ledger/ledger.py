@@ -5,6 +5,7 @@ from stretto.ledger.accounts.batches import Batches
 from stretto.ledger.accounts.tenants import TenantStore
 from stretto.ledger.archive.archive import Archive
 from stretto.ledger.archive.deletion import Deletion
+from stretto.ledger.catalog.decisions import Decisions
 from stretto.ledger.catalog.roster import Roster
 from stretto.ledger.catalog.schedules import Schedules
 from stretto.ledger.catalog.traces import Traces
@@ -45,6 +46,7 @@ class Ledger:
         self.waits = Waits(connection)
         self.tenants = TenantStore(connection)
         self.news = News(connection, listeners)
+        self.decisions = Decisions(connection)
         self.roster = Roster(connection)
         self.locks = Locks(connection)
         self.conversations = ConversationStore(connection)

@@ -1,6 +1,7 @@
 """Steps inside a private map, group, nested structure or sub-agent.
 
-The pages and the logs withhold them. They carry no private mark, so the models that they may call do not change.
+The pages and the logs withhold them. Their errors and questions are private. Their outputs carry no
+private mark, so the models that they may call do not change.
 """
 
 from collections.abc import Mapping
@@ -8,6 +9,8 @@ from collections.abc import Mapping
 from stretto.graph import paths
 from stretto.ledger.runs.reads import Runs
 from stretto.ledger.schema.rows import ScopeRow
+
+WITHHELD = "(private)"
 
 
 def is_withheld(runs: Runs, run_id: str, path: str, scopes: Mapping[str, ScopeRow] | None = None) -> bool:

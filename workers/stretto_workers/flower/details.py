@@ -51,7 +51,7 @@ def describe(
     return common | {
         "record": run.public(run.records[path]),
         "item": values.shown(run.id, path, "item"),
-        "transcript": transcript.page(services, values, run, path, calls),
+        "transcript": transcript.page(values, run, path, calls),
         "parents": _parents(services, run, path),
         "scope": scope,
         "message": row and row.message,

@@ -1,6 +1,7 @@
 """The routes of the Runs section. Whatever reads the ledger does so in a thread."""
 
 import asyncio
+import base64
 import re
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -189,7 +190,7 @@ class WholeText(_Handler):
         app = self.application
         details.check_step(run := app.snapshots.of(run_id), place.path)
         if place.part == "transcript":
-            return transcript.whole(app.services, app.values, run, place.path), ".txt"
+            return transcript.whole(app.values, run, place.path), ".txt"
         found: tuple[str, str] = app.values.whole(run_id, place.path, place.part)
         return found
 
@@ -209,23 +210,34 @@ class Action(_Handler):
             order = msgspec.json.decode(self.request.body or b"{}", type=_Order)
         except (msgspec.DecodeError, UnicodeDecodeError, StrettoError) as error:
             raise _Refusal(400, str(error)) from None
-        await self.off_loop(self._perform, run_id, action, order)
+        await self.off_loop(self._perform, run_id, action, order, self._login())
         self.set_status(204)
 
-    def _perform(self, run_id: str, action: str, order: _Order) -> None:
+    def _login(self) -> str | None:
+        """Flower names a user who came by OAuth, and only checks one who came with a password."""
+        if isinstance(self.current_user, str):
+            return self.current_user
+        if not self.application.options.basic_auth:
+            return None
+        return (
+            base64.b64decode(self.request.headers["Authorization"].split()[1]).decode().partition(":")[0]
+            or None
+        )
+
+    def _perform(self, run_id: str, action: str, order: _Order, by: str | None) -> None:
         services = self.application.services
         services.ledger.runs.meta(run_id)
         run = Run(services, run_id)
         if action == "answer":
-            run.answer(order.question, order.text)
+            run.answer(order.question, order.text, by=by)
         elif action == "approve":
-            run.approve(order.question)
+            run.approve(order.question, by=by)
         elif action == "reject":
-            run.reject(order.question, order.text)
+            run.reject(order.question, order.text, by=by)
         elif action == "resume":
-            run.resume(order.budget, timeout=order.timeout)
+            run.resume(order.budget, timeout=order.timeout, by=by)
         else:
-            run.cancel()
+            run.cancel(by=by)
 
 
 class Metrics(FlowerMetrics):  # type: ignore[misc]

@@ -17,6 +17,7 @@ from stretto.graph.compile import Graph
 from stretto.ledger.runs.reads import tags_of
 from stretto.ledger.schema.rows import StepRow
 from stretto.services import Services
+from stretto.views.withheld import WITHHELD
 from stretto_workers.flower import questions
 from stretto_workers.flower.snapshot import Snapshot
 from stretto_workers.flower.values import Values
@@ -54,6 +55,7 @@ def _counts(row: StepRow | None) -> dict[str, int] | None:
 def _summary(services: Services, run: Snapshot) -> dict[str, Any]:
     root = run.scopes[""]
     failure, causes = root.error, group_failures(each for each in run.counted if each.state == "failed")
+    shown = failure and run.view.error()
     waits = (run.public(each) for each in run.records.values() if each.signal or each.state == "sleeping")
     return {
         "name": run.meta["name"],
@@ -74,7 +76,7 @@ def _summary(services: Services, run: Snapshot) -> dict[str, Any]:
         and {
             "step": failure.step,
             "kind": failure.kind,
-            "message": None if failure.private or run.withholds(failure.step) else failure.message,
+            "message": shown.message if shown and shown.message != WITHHELD else None,
         },
     }
 

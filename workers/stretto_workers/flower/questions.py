@@ -7,11 +7,11 @@ from typing import Any
 from stretto.client.events import Event
 from stretto.errors import RunNotFound
 from stretto.ledger.runs.reads import tags_of
-from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import QuestionRow
 from stretto.services import Services
 from stretto.templates.render import to_text
-from stretto.views.withheld import is_withheld
+from stretto.views.run import View
+from stretto.views.viewers import OPERATOR
 from stretto_workers.flower.listing import Wanted
 from stretto_workers.flower.snapshot import Snapshot
 
@@ -30,10 +30,10 @@ def chat(services: Services, scrub: Scrub, run: Snapshot) -> dict[str, Any]:
     unanswered = {row.id for row in rows}
     # With neither an answer nor a row, a question has timed out or been cancelled.
     closed = [*(name for name in asked if name not in answers), *answers]
-    cards = {row.id: _open(scrub, run.id, row, run.withholds(row.step)) for row in rows[:OPEN]}
+    cards = {row.id: _open(scrub, run.view, row) for row in rows[:OPEN]}
     for name in [name for name in closed if name in asked and name not in unanswered][-CLOSED:]:
         prompt, answer = asked[name].data.get("prompt"), answers.get(name)
-        said = answer and _said(services, run, answer)
+        said = answer and _said(run, answer)
         cards[str(name)] = {
             "run": run.id,
             "question": name,
@@ -41,6 +41,7 @@ def chat(services: Services, scrub: Scrub, run: Snapshot) -> dict[str, Any]:
             "text": prompt and scrub(prompt),
             "answered": answer is not None,
             "answer": said and scrub(said),
+            "by": answer and answer.data.get("by"),
         }
     return {"cards": [cards[name] for name in asked if name in cards], "more": max(0, len(rows) - OPEN)}
 
@@ -52,7 +53,7 @@ def inbox(services: Services, scrub: Scrub, wanted: Wanted) -> dict[str, Any]:
     found = [(run, row) for run in waiting[-INBOX_RUNS:] for row in runs.questions(run.id)]
     for run, row in sorted(found, key=lambda each: each[1].asked)[:OPEN]:
         try:
-            card = _open(scrub, run.id, row, is_withheld(runs, run.id, row.step))
+            card = _open(scrub, View(services, run.id, OPERATOR), row)
             brief = runs.brief(run.id)
         except (RunNotFound, KeyError):  # it was cancelled and deleted meanwhile
             continue
@@ -61,14 +62,15 @@ def inbox(services: Services, scrub: Scrub, wanted: Wanted) -> dict[str, Any]:
     return {"cards": cards, "more": len(found) - len(cards), "unread": max(0, len(waiting) - INBOX_RUNS)}
 
 
-def _open(scrub: Scrub, run_id: str, row: QuestionRow, withheld: bool) -> dict[str, Any]:
-    private = row.private or withheld
-    arguments = {} if private or row.arguments is None else json.loads(row.arguments)
+def _open(scrub: Scrub, view: View, row: QuestionRow) -> dict[str, Any]:
+    shown = view.question(row)
+    assert shown  # an operator may answer any
+    private, arguments = shown.withheld, shown.arguments or {}
     return {
-        "run": run_id,
+        "run": view.id,
         "question": row.id,
         "step": row.step,
-        "text": None if private else scrub(row.prompt),
+        "text": None if private else scrub(shown.prompt),
         "open": True,
         "hidden": row.secret or private or row.masked,
         "tool": row.tool,
@@ -85,9 +87,9 @@ def _spelt(text: str) -> str:
     return "".join(char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text)
 
 
-def _said(services: Services, run: Snapshot, answer: Event) -> str | None:
+def _said(run: Snapshot, answer: Event) -> str | None:
     """One that a hook masks is shown as the hook left it."""
     if answer.data.get("masked"):
-        [output] = services.ledger.runs.values(run.id, [fields.output(str(answer.task))])
+        output = run.view.value(str(answer.task))
         return to_text(output.value) if output and not output.private else None
     return answer.data.get("text")

@@ -8,20 +8,20 @@ from typing import Any
 import cachetools
 from msgspec.structs import replace
 
-from stretto.client.events import Event, decode_event
+from stretto.client.events import Event
 from stretto.client.records import TaskRecord, read_records
 from stretto.client.run import Run
 from stretto.client.usage import Usage, total
 from stretto.graph import paths
 from stretto.ledger.schema.rows import ScopeRow, StepRow
 from stretto.services import Services
-from stretto.views.withheld import is_withheld
+from stretto.views.run import View
+from stretto.views.viewers import OPERATOR
 from stretto_workers.flower import timeline
 from stretto_workers.flower.pools import lapsed_steps
 
 STALE_AFTER = 1000  # milliseconds; a running step's usage changes with no event
 _UNSHOWN = frozenset({"token"})  # a streamed reply, piece by piece
-_NEVER_PRIVATE = ("id", "secret", "private", "attempt", "delay", "kind")
 
 
 @dataclass
@@ -35,11 +35,8 @@ class Snapshot:
     scopes: dict[str, ScopeRow]
     members: dict[str, list[TaskRecord]]  # by scope
     events: list[Event]  # `task` is the whole path, and no private data is left in them
-    withheld: set[str]  # the scopes inside a private container
+    view: View  # through which the records and events have come
     containers: dict[str, StepRow]  # by path. Their errors may quote private data.
-
-    def withholds(self, path: str) -> bool:
-        return paths.split(path)[0] in self.withheld
 
     @property
     def created(self) -> float:
@@ -74,12 +71,8 @@ class Snapshot:
         return [record for record in self.records.values() if record.path not in left_out]
 
     def public(self, record: TaskRecord) -> TaskRecord:
-        """As a page gets it: with nothing that may quote private data, and with the usage of its inner steps."""
-        record = replace(record, usage=self.sums.get(record.path, record.usage))
-        if record.private:
-            error = record.error and "The error is private."
-            return replace(record, error=error, traceback=None, signal=None, until=None)
-        return record
+        """With the usage of its inner steps."""
+        return replace(record, usage=self.sums.get(record.path, record.usage))
 
     @functools.cached_property
     def timeline(self) -> dict[str, Any]:
@@ -120,19 +113,18 @@ class Snapshots:
             return watched.latest
 
     def _catch_up(self, run_id: str, watched: _Watched) -> None:
+        view = View(self._services, run_id, OPERATOR)
         for entry in self._services.ledger.runs.all_events(run_id, watched.position):
             watched.position = entry.id
-            if entry.type not in _UNSHOWN:
-                event = decode_event(entry)
-                watched.events.append(replace(event, task=entry.path, data=_public(event)))
+            if entry.type not in _UNSHOWN and (event := view.event(entry)):
+                watched.events.append(event)
 
     def _read(self, run_id: str, version: str, meta: dict[str, str], events: list[Event]) -> Snapshot:
         runs = self._services.ledger.runs
         found = read_records(self._services, run_id)
         scopes = runs.scopes(run_id)  # after the records, so that it has the scope of each
-        withheld = {name for name in scopes if is_withheld(runs, run_id, name, scopes)}
-        if withheld:
-            found, events = _withholding(withheld, scopes, found, events)
+        view = View(self._services, run_id, OPERATOR, scopes)
+        found = list(map(view.record, found))
         if lapsed := dict(lapsed_steps(self._services, run_id)):
             found = [replace(each, state="lapsed") if each.path in lapsed else each for each in found]
         containers = runs.steps(run_id, list({row.parent for row in scopes.values() if row.parent}))
@@ -143,32 +135,5 @@ class Snapshots:
         status = meta["status"] if "ended" in meta else Run(self._services, run_id).status()
         taken = self._services.ledger.now() / 1000
         return Snapshot(
-            run_id, version, taken, meta, status, records, scopes, members, events, withheld, containers
+            run_id, version, taken, meta, status, records, scopes, members, events, view, containers
         )
-
-
-def _withholding(
-    withheld: set[str], scopes: dict[str, ScopeRow], records: list[TaskRecord], events: list[Event]
-) -> tuple[list[TaskRecord], list[Event]]:
-    """With all that is in these scopes made private, and the errors that their containers took from them."""
-
-    def inside(path: str | None) -> bool:
-        return paths.split(path or "")[0] in withheld
-
-    def private(event: Event) -> Event:
-        return replace(event, data=_public(replace(event, data=event.data | {"private": True})))
-
-    failed_inside = {scope.parent for scope in scopes.values() if scope.error and inside(scope.error.step)}
-    return (
-        [
-            replace(each, private=True) if inside(each.path) or each.path in failed_inside else each
-            for each in records
-        ],
-        [private(each) if inside(each.task) or inside(each.data.get("step")) else each for each in events],
-    )
-
-
-def _public(event: Event) -> dict[str, object]:
-    if event.data.get("private"):
-        return {name: event.data[name] for name in _NEVER_PRIVATE if name in event.data}
-    return event.data

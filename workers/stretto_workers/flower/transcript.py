@@ -3,50 +3,45 @@
 from collections.abc import Iterator
 from typing import Any
 
-from stretto.services import Services
-from stretto.views.transcripts import TranscriptEntry, TranscriptMessage, read_transcript
+from stretto.views.transcripts import TranscriptEntry, TranscriptMessage
+from stretto.views.withheld import WITHHELD
 from stretto_workers.flower.snapshot import Snapshot
 from stretto_workers.flower.values import Values, as_text
 
 PAGE = 50
 
 
-def page(services: Services, values: Values, run: Snapshot, path: str, number: int) -> dict[str, Any]:
-    entries = read_transcript(services, run.id, path)
+def page(values: Values, run: Snapshot, path: str, number: int) -> dict[str, Any]:
+    entries = run.view.transcript(run.records[path])
     first = min(number, max(0, len(entries) - 1) // PAGE) * PAGE
-    rows = [
-        _facts(entry, withheld := _withheld(run, path, entry))
-        | {
-            "parts": []
-            if withheld
-            else [{"label": label, **values.cut(text)} for label, text in _parts(entry)]
-        }
-        for entry in entries[first : first + PAGE]
-    ]
+    rows = [_row(values, entry) for entry in entries[first : first + PAGE]]
     return {"rows": rows, "first": first, "size": PAGE, "total": len(entries)}
 
 
-def whole(services: Services, values: Values, run: Snapshot, path: str) -> str:
+def whole(values: Values, run: Snapshot, path: str) -> str:
     lines = []
-    for entry in read_transcript(services, run.id, path):
-        withheld = _withheld(run, path, entry)
-        lines.append(f"## {entry.type.replace('_', ' ')}: {_facts(entry, withheld)['name']}")
-        lines += ["(private)"] if withheld else [f"{label}:\n{text}" for label, text in _parts(entry)]
+    for entry in run.view.transcript(run.records[path]) if path else ():
+        lines.append(f"## {entry.type.replace('_', ' ')}: {entry.name}")
+        lines += [WITHHELD] if entry.private else [f"{label}:\n{text}" for label, text in _parts(entry)]
     return values.scrub("\n\n".join(lines))
 
 
-def _withheld(run: Snapshot, path: str, entry: TranscriptEntry) -> bool:
-    return entry.private or run.withholds(path) or run.records[path].private
-
-
-def _facts(entry: TranscriptEntry, withheld: bool) -> dict[str, Any]:
-    shown = ("type", "model", "attempt", "seconds", "input_tokens", "output_tokens", "dollars")
-    # A call that failed may name a tool that the model made up from what it had read.
-    unnamed = withheld and entry.type == "tool_call" and entry.error is not None
+def _row(values: Values, entry: TranscriptEntry) -> dict[str, Any]:
+    shown = (
+        "type",
+        "name",
+        "model",
+        "attempt",
+        "seconds",
+        "input_tokens",
+        "output_tokens",
+        "dollars",
+        "private",
+    )
+    parts = [] if entry.private else [{"label": label, **values.cut(text)} for label, text in _parts(entry)]
     return {name: getattr(entry, name) for name in shown} | {
-        "name": "a tool" if unnamed else entry.name,
         "failed": entry.error is not None,
-        "private": withheld,
+        "parts": parts,
     }
 
 

@@ -1,4 +1,4 @@
-"""Inputs and outputs as the pages get them. This is the only way there, and nothing private passes."""
+"""Inputs and outputs as the pages get them."""
 
 import itertools
 import mimetypes
@@ -9,12 +9,10 @@ from typing import Any
 import msgspec
 
 from stretto.cluster import log
-from stretto.graph import paths
-from stretto.graph.compile import Graph
-from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import Marked
 from stretto.services import Services
-from stretto.views.withheld import is_withheld
+from stretto.views.run import View
+from stretto.views.viewers import OPERATOR
 from stretto_memory.artifacts import Artifact
 from stretto_memory.codec.json_data import readable, to_json
 from stretto_memory.errors import NotInMemory
@@ -40,7 +38,7 @@ def file_name(artifact: Artifact) -> str:
 
 class Values:
     def __init__(self, services: Services) -> None:
-        self._runs = services.ledger.runs
+        self._services = services
         self.scrub = log.scrubber(services.config)
 
     def shown(self, run_id: str, path: str, part: str) -> dict[str, Any] | None:
@@ -79,52 +77,7 @@ class Values:
         return found[index]
 
     def _read(self, run_id: str, path: str, part: str) -> Marked | None:
-        marked = self._stored(run_id, path, part)
-        return Marked(None, True) if marked and is_withheld(self._runs, run_id, path) else marked
-
-    def _stored(self, run_id: str, path: str, part: str) -> Marked | None:
-        if part == "item":
-            return self._item(run_id, paths.split(path)[0])
-        if part == "input":
-            return self._step_input(run_id, path) if path else self._run_inputs(run_id)
-        if path:
-            return self._runs.values(run_id, [fields.output(path)])[0]
-        if self._runs.meta(run_id)["status"] != "succeeded":
-            return None
-        return self._runs.results(run_id, [""], self._graph(run_id, ""))[0]
-
-    def _step_input(self, run_id: str, path: str) -> Marked | None:
-        [given] = self._runs.values(run_id, [fields.shown_input(path)])
-        if given is None:
-            return None
-        scope, task_id = paths.split(path)
-        graph = self._graph(run_id, scope)
-        return Marked(given.value, given.private or any(map(_guards, graph.inner(graph.nodes[task_id]))))
-
-    def _item(self, run_id: str, scope: str) -> Marked | None:
-        row = self._runs.scopes(run_id, [scope]).get(scope)
-        if not (row and row.parent and row.kind.startswith("item")):
-            return None
-        [items] = self._runs.values(run_id, [fields.bindings(paths.child_scope(row.parent))])
-        if items is None:
-            return None
-        private = items.private or row.tainted or _guards(self._graph(run_id, scope))
-        return Marked(items.value[int(scope.split("/")[-2])], private)
-
-    def _run_inputs(self, run_id: str) -> Marked | None:
-        [given] = self._runs.values(run_id, [fields.bindings("")])
-        if given is None or not (value := {name: each for name, each in given.value.items() if each}):
-            return None
-        private = given.private or _guards(self._graph(run_id, ""))
-        return Marked(value["inputs"] if list(value) == ["inputs"] else value, private)
-
-    def _graph(self, run_id: str, scope: str) -> Graph:
-        return self._runs.graph(run_id, self._runs.scopes(run_id, [scope])[scope].graph)
-
-
-def _guards(graph: Graph) -> bool:
-    """Whether what goes into the graph may hold something that a task in it masks or keeps to itself."""
-    return bool(graph.unread) or any(node.task.private or node.task.on_before_run for node in graph.walk())
+        return View(self._services, run_id, OPERATOR).value(path, part)
 
 
 def _card(artifact: Artifact) -> dict[str, Any]:

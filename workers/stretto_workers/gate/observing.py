@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 
 from stretto.errors import ClusterError
-from stretto.views.withheld import is_withheld
 from stretto_drivers.chat.base import ChatReply, ChatRequest, Message
 from stretto_drivers.errors import Aborted
 from stretto_workers.gate.calls import Call, Send
@@ -52,7 +51,7 @@ def _may_show(step: Step) -> bool:
     """A hook may be about to mask what the model said, and an off-prompt output is meant to stay out of sight."""
     task = step.task
     hidden = step.private or task.private or task.off_prompt or task.on_after_run
-    return not (hidden or is_withheld(step.services.ledger.runs, step.run_id, step.path))
+    return not (hidden or step.withheld)
 
 
 def _request(request: ChatRequest) -> dict[str, Any]:

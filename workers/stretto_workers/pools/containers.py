@@ -66,7 +66,7 @@ def run_map(task: MapTask, step: Step) -> Any:
 def _collected(step: Step, scopes: list[str], body: Graph) -> dict[str, list[Any]]:
     runs, children = step.services.ledger.runs, step.row.children
     rows = runs.scopes(step.run_id, scopes) if children and children.collected else {}
-    errors = {scope: row.error for scope, row in rows.items() if row.error}
+    errors = {scope: step.heard(row.error) for scope, row in rows.items() if row.error}
     good = [scope for scope in scopes if scope not in errors]
     values = dict(zip(good, map(step.take, runs.results(step.run_id, good, body)), strict=True))
     items = step.take(step.names.items()) if errors else []

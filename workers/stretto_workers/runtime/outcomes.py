@@ -43,7 +43,7 @@ def _retry_or_fail(step: Step, error: BaseException) -> Written:
     moves, failure = step.services.ledger.moves, step.failure(error)
     if isinstance(error, WaitTimeout) or isinstance(error.__cause__, WaitTimeout):
         step.journal.discard_on_retry.update(step.journal.timed_out)
-    shown = step.may_log(failure)
+    shown = not failure.private
     details = {"kind": failure.kind, "error": failure.message if shown else "(private)"}
     if step.row.retries < _retries_allowed(step, error):
         delay = _backoff(step, error)

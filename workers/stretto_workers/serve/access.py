@@ -14,6 +14,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from stretto.client.client import Client
 from stretto.client.run import Run
 from stretto.errors import RunNotFound
+from stretto.ledger.accounts.tenants import name_of
 from stretto_workers.serve.backend import Backend
 
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
@@ -31,6 +32,11 @@ class Caller:
     @property
     def client(self) -> Client:
         return self.backend.client.tenant(self.tenant) if self.tenant else self.backend.client
+
+    @property
+    def name(self) -> str:
+        """As the record of decisions has it."""
+        return f"key:{name_of(self.secret)}" if self.tenant else "localhost"
 
     def is_admitted(self) -> bool:
         """Asked again while a stream is open, so that revoking a key ends it."""

@@ -18,13 +18,14 @@ from stretto import limits
 from stretto.client.events import FINAL, Event
 from stretto.client.options import checked_tags
 from stretto.client.run import ENDED, Run
-from stretto.definitions import approvals
 from stretto.definitions.prompt import Agent
 from stretto.errors import ClusterError, DefinitionError
 from stretto.graph.catalogue import Catalogue
-from stretto.ledger.accounts.tenants import Link
-from stretto.ledger.schema import fields
+from stretto.ledger.accounts.tenants import Link, name_of
+from stretto.ledger.catalog.decisions import VISITOR
 from stretto.templates.render import to_text
+from stretto.views import viewers
+from stretto.views.withheld import WITHHELD
 from stretto_drivers.errors import PassingError, StrettoError
 from stretto_drivers.serving import base
 from stretto_workers.serve import following
@@ -34,7 +35,7 @@ from stretto_workers.serve.files import with_uploads
 from stretto_workers.serve.following import EventStream
 from stretto_workers.serve.limits import LimitedRoute
 from stretto_workers.serve.runs import Answer, Strict
-from stretto_workers.serve.views import WITHHELD, View
+from stretto_workers.serve.views import View
 
 TAG = "chat"  # on each run of a conversation
 MAX_LINK_SECONDS = 30 * 24 * 3600
@@ -54,7 +55,7 @@ class LinkRequest(Strict):
     inputs: dict[str, Any] = {}
     tags: dict[str, str] = {}
     expires_in: Annotated[int, Field(ge=1, le=MAX_LINK_SECONDS)] = 3600
-    may_approve: bool = True
+    may_approve: bool = False
 
 
 class NewLink(BaseModel):
@@ -72,6 +73,13 @@ class Turn(Strict):
 @dataclass
 class Visitor(Caller):
     link: Link
+
+    @property
+    def name(self) -> str:
+        return VISITOR + name_of(self.secret)
+
+    def view(self, run_id: str) -> View:
+        return View(self.backend.services, run_id, viewers.visitor(self.link.may_approve))
 
     def is_admitted(self) -> bool:
         return self.backend.services.ledger.tenants.link(self.secret) is not None
@@ -150,7 +158,14 @@ def take_turn(visitor: Visiting, turn: Turn) -> None:
     args = [turn.text] if isinstance(definition, Agent) else []
     key = f"{TAG} {link.structure} {link.conversation} {turn.after}"
     try:
-        visitor.client.submit(definition, with_uploads(visitor, link.inputs), args, key, tags=link.tags)
+        visitor.client.submit(
+            definition,
+            with_uploads(visitor, link.inputs),
+            args,
+            key,
+            tags=link.tags,
+            link=name_of(visitor.secret),
+        )
     except DefinitionError as error:  # it names functions and models, which are no visitor's business
         structlog.get_logger().warning("a chat cannot start", structure=link.structure, error=str(error))
         raise HTTPException(422, "this chat is not available just now. Try again later.") from None
@@ -164,11 +179,11 @@ def take_turn(visitor: Visiting, turn: Turn) -> None:
 
 @router.post("/chat/{structure}/answers/{question}", status_code=204)
 def answer_in_chat(visitor: Visiting, question: str, given: Answer) -> None:
-    if question.startswith(approvals.ID_PREFIX) and not visitor.link.may_approve:
-        raise HTTPException(403, "someone else has to approve this.")
     if not (latest := visitor.runs(1)):
         raise HTTPException(409, "nothing has been asked yet.")
-    given.give(latest[0], question)
+    if not visitor.view(latest[0].id).may_answer(question):
+        raise HTTPException(403, "you were not asked that. Someone else has to answer it.")
+    given.give(latest[0], question, visitor.name)
 
 
 @router.get("/chat/{structure}/events", response_class=EventStream)
@@ -183,44 +198,29 @@ async def chat_events(
 
     async def frames() -> AsyncIterator[bytes]:
         for run_id in ids[ids.index(seen) :] if seen in ids else ids:
-            view = View(visitor.backend.services, run_id)
+            view = visitor.view(run_id)
             async for events in following.follow(
                 visitor, view, position if run_id == seen else following.START
             ):
-                yield await run_in_threadpool(_frames, visitor, view, events) or following.KEEP_ALIVE
+                yield await run_in_threadpool(_frames, view, events) or following.KEEP_ALIVE
         agent = isinstance(await run_in_threadpool(visitor.backend.structure, visitor.link.structure), Agent)
         yield base.event({"agent": agent, "after": ids[-1] if ids else None}, "idle")
 
     return EventStream(frames())
 
 
-def _frames(visitor: Visitor, view: View, events: list[Event]) -> bytes:
-    shown = ((event, _shown(visitor, view, event)) for event in events)
+def _frames(view: View, events: list[Event]) -> bytes:
+    shown = ((event, _shown(view, event)) for event in events)
     return b"".join(following.frame(f"{view.id}:{event.id}", *found) for event, found in shown if found)
 
 
-def _shown(visitor: Visitor, view: View, event: Event) -> tuple[str, dict[str, Any]] | None:
-    """A visitor sees what is said, and nothing of how the run works or why it failed."""
-    data, graph = event.data, view.graph
-    is_agent = isinstance(graph.structure, Agent)
+def _shown(view: View, event: Event) -> tuple[str, dict[str, Any]] | None:
     if event.type == "run_started":
-        [given] = visitor.backend.services.ledger.runs.values(view.id, [fields.bindings("")])
-        said = given.value["args"] if given and is_agent else []
-        return "started", {"text": to_text(said[0]) if said else None}
-    if event.type == "token" and "text" in data:
-        speakers = (
-            {"agent"} if is_agent else {getattr(n.task, "response", None) for n in graph.nodes.values()}
-        )
-        return ("token", {"text": data["text"], "offset": data["offset"]}) if event.task in speakers else None
+        return "started", event.data
+    if event.type in ("token", "held", "answer"):
+        return event.type, event.data
     if event.type == "question":
-        if data["kind"] == "approval" and not visitor.link.may_approve:
-            return "held", {}
-        still_open = [row.id for row in visitor.backend.services.ledger.runs.questions(view.id)]
-        shown = {name: value for name, value in data.items() if name != "task"}
-        return "question", shown | {"open": still_open}
-    if event.type == "answer":
-        mine = visitor.link.may_approve or not data["id"].startswith(approvals.ID_PREFIX)
-        return ("answer", {"id": data["id"], "text": data.get("text")}) if mine else None
+        return "question", event.data | {"open": [each.id for each in view.questions()]}
     if event.type == "run_succeeded":
         result = view.result()
         text = WITHHELD if result.private else None if result.value is None else to_text(result.value)

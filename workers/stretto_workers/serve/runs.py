@@ -53,13 +53,13 @@ class Answer(Strict):
             raise ValueError("give either `text` or `approve`")
         return self
 
-    def give(self, run: Run, question: str) -> None:
+    def give(self, run: Run, question: str, by: str) -> None:
         if self.text is not None:
-            run.answer(question, self.text)
+            run.answer(question, self.text, by=by)
         elif self.approve:
-            run.approve(question)
+            run.approve(question, by=by)
         else:
-            run.reject(question, self.reason)
+            run.reject(question, self.reason, by=by)
 
 
 class Needs(BaseModel):
@@ -157,18 +157,18 @@ async def events(caller: Keyed, id: str, last_event_id: LastEventId = None) -> E
 
 @router.post("/runs/{id}/cancel")
 def cancel(caller: Keyed, id: str) -> RunState:
-    (run := caller.run(id)).cancel()
+    (run := caller.run(id)).cancel(by=caller.name)
     return _view(caller, run).state()
 
 
 @router.post("/runs/{id}/resume")
 def resume(caller: Keyed, id: str) -> RunState:
-    return _view(caller, caller.run(id).resume()).state()
+    return _view(caller, caller.run(id).resume(by=caller.name)).state()
 
 
 @router.post("/runs/{id}/answers/{question}", status_code=204)
 def answer(caller: Keyed, id: str, question: str, given: Answer) -> None:
-    given.give(caller.run(id), question)
+    given.give(caller.run(id), question, caller.name)
 
 
 @router.post("/runs/{id}/signals/{name:path}", status_code=204)

@@ -10,6 +10,7 @@ from typing import IO, Any, TypeVar
 import msgspec
 import structlog
 
+from stretto.definitions.approvals import Audience
 from stretto.errors import FatalError, OutputError
 from stretto.graph import paths
 from stretto.graph.compile import Graph, graph_of
@@ -88,6 +89,11 @@ class Step:
     @property
     def tags(self) -> dict[str, str]:
         return msgspec.json.decode(self.stored_tags, type=dict[str, str])
+
+    @functools.cached_property
+    def withheld(self) -> bool:
+        """Whether it is inside a private container."""
+        return is_withheld(self.services.ledger.runs, self.run_id, self.path)
 
     @functools.cached_property
     def models(self) -> Models:
@@ -174,13 +180,17 @@ class Step:
         message = self.scrub(message)[:MAX_ERROR_CHARS].encode(errors="replace").decode()
         private = self.private or self.task.private
         failure = Failure(type(error).__name__, message, self.path, private, isinstance(error, FatalError))
-        if (text := tracebacks.traceback_of(error)) and self.may_log(failure):
+        if self.withheld and not private:
+            failure.private = failure.withheld = True
+        if (text := tracebacks.traceback_of(error)) and not failure.private:
             failure.traceback = tracebacks.shortened(self.scrub(text))
         return failure
 
-    def may_log(self, failure: Failure) -> bool:
-        """Whether the failure's text may go to the log."""
-        return not (failure.private or is_withheld(self.services.ledger.runs, self.run_id, self.path))
+    def heard(self, failure: Failure) -> Failure:
+        """Another step's failure. What a private container withholds is no secret to the steps inside it."""
+        return (
+            msgspec.structs.replace(failure, private=False) if failure.withheld and self.withheld else failure
+        )
 
     def once(self, key: str, act: Callable[[], T], kind: Any = None) -> T:
         """Call `act`, unless an earlier execution of this step did. If it gives a struct, name its `kind`."""
@@ -231,23 +241,23 @@ class Step:
         value = waiting.next_signal(self, name, signal, schema, timeout, self.private or self.task.private)
         return self.take(Marked(value, self.task.private))
 
-    def ask(self, name: str, prompt: str, timeout: float | None = None) -> str:
+    def ask(self, name: str, prompt: str, timeout: float | None = None, to: Audience = "staff") -> str:
         """A person's answer. Raises WaitTimeout."""
-        return self._answer(self._question(name, prompt, secret=False), timeout)
+        return self._answer(self._question(name, prompt, to, secret=False), timeout)
 
     def ask_secret(self, name: str, prompt: str, judge: Callable[[str], bool]) -> bool:
         """What `judge` makes of an answer that is not kept."""
-        question = self._question(name, prompt, secret=True)
+        question = self._question(name, prompt, "visitor", secret=True)
         self._answer(question)
         ledger = self.services.ledger
         verdict = self.once(question.id, lambda: judge(ledger.runs.secret(self.run_id, question.id)))
         ledger.moves.forget_secret(self.run_id, question.id)
         return verdict
 
-    def _question(self, name: str, prompt: str, secret: bool) -> QuestionRow:
+    def _question(self, name: str, prompt: str, to: Audience, secret: bool) -> QuestionRow:
         question_id = "q" + fingerprint(self.run_id, self.path, name)[:12]
-        private, masked = self.private or self.task.private, bool(self.task.on_after_run)
-        return QuestionRow(question_id, self.path, prompt, secret, private, masked=masked)
+        private, masked = self.private or self.task.private or self.withheld, bool(self.task.on_after_run)
+        return QuestionRow(question_id, self.path, prompt, secret, private, masked=masked, to=to)
 
     def _answer(self, question: QuestionRow, timeout: float | None = None) -> str:
         [answer] = self.services.ledger.runs.data(self.run_id, [fields.answer(question.id)])
@@ -281,6 +291,8 @@ class Step:
             raise Nest(data, unopened, catch)
         runs = services.ledger.runs
         return [
-            row.error or runs.results(self.run_id, [scope], runs.graph(self.run_id, row.graph))[0]
+            self.heard(row.error)
+            if row.error
+            else runs.results(self.run_id, [scope], runs.graph(self.run_id, row.graph))[0]
             for scope, row in rows.items()
         ]

@@ -25,6 +25,11 @@ def _digest(key: str) -> str:
     return hashlib.sha256(key.encode(errors="replace")).hexdigest()
 
 
+def name_of(secret: str) -> str:
+    """What a key or a link's token is called where it must not be shown."""
+    return _digest(secret)[:16]
+
+
 class Link(msgspec.Struct, frozen=True):
     """What a visitor's token stands for: one conversation with one structure."""
 
@@ -33,7 +38,7 @@ class Link(msgspec.Struct, frozen=True):
     conversation: str
     inputs: dict[str, Any]
     tags: dict[str, str]
-    may_approve: bool
+    may_approve: bool = msgspec.field(default=False, name="approves")  # a link of format 2 does not
     maker: str = ""  # the digest of the key that made it
 
 

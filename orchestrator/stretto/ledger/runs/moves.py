@@ -10,6 +10,7 @@ from stretto.errors import RunNotFound
 from stretto.graph.compile import Graph
 from stretto.graph.rules import Cursor, Edge
 from stretto.ledger.archive.archive import Archive
+from stretto.ledger.catalog.decisions import Decided
 from stretto.ledger.connection.connection import Connection, R
 from stretto.ledger.formats import formats
 from stretto.ledger.protocol import (
@@ -267,9 +268,11 @@ class Moves:
         }
         return self._move("tick", Ticked, request)
 
-    def answer(self, run_id: str, question_id: str, text: str) -> Answered:
+    def answer(self, run_id: str, question_id: str, text: str, decision: Decided | None = None) -> Answered:
         given = text.encode(errors="replace")
-        reply = self._move("answer", Answered, {"run": run_id, "id": question_id}, {"answer": given})
+        reply = self._move(
+            "answer", Answered, {"run": run_id, "id": question_id, "decision": decision}, {"answer": given}
+        )
         if reply.outcome == "unknown":
             names = [fields.answer(question_id)]
             [earlier] = self._archive.read(
@@ -282,16 +285,22 @@ class Moves:
     def forget_secret(self, run_id: str, question_id: str) -> None:
         self._connection.do(lambda redis: redis.delete(keys.run(run_id, keys.Part.SECRET + question_id)))
 
-    def cancel(self, run_id: str) -> list[Ready]:
+    def cancel(self, run_id: str, decision: Decided | None = None) -> list[Ready]:
         """It takes effect with the first call, and returns once only `on_end` steps are left. It gives those."""
-        return self.proceed(run_id, self._move("cancel", Result, {"run": run_id})).ready
+        return self.proceed(run_id, self._move("cancel", Result, {"run": run_id, "decision": decision})).ready
 
     def abandon(self, run_id: str, path: str, digest: str, cause: str) -> None:
         """Fail a run because no worker could ever read the definition `digest`, which the step at `path` needs."""
         self._move("abandon", Result, {"run": run_id, "path": path, "graph": digest, "cause": cause})
 
-    def resume(self, run_id: str, meta: Mapping[str, str], timeout: float | None = None) -> list[Ready]:
-        request = {"run": run_id, "meta": _flat(meta), "timeout": milliseconds(timeout)}
+    def resume(
+        self,
+        run_id: str,
+        meta: Mapping[str, str],
+        timeout: float | None = None,
+        decision: Decided | None = None,
+    ) -> list[Ready]:
+        request = {"run": run_id, "meta": _flat(meta), "timeout": milliseconds(timeout), "decision": decision}
         reply = self._move("resume", Resumed, request)
         if reply.outcome == "cancelling":
             self.proceed(run_id, Result(unfinished=True))
@@ -307,7 +316,7 @@ class Moves:
         if reply.outcome == "archived":
             if row := self._archive.row(run_id):
                 self._archive.restore(run_id, row)
-            return self.resume(run_id, meta, timeout)
+            return self.resume(run_id, meta, timeout, decision)
         if reply.outcome == "unknown":
             raise RunNotFound(f"run {run_id} has expired. Submit it again.")
         return reply.ready

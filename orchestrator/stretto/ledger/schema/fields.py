@@ -13,6 +13,7 @@ RUN_FIELDS = {
     "key": "its `keys.submission_key`",
     "tags": "its tags, as JSON, if it has any",
     "tenant": "whose run it is, if anyone's",
+    "link": "the id of the link whose visitor started it",
     "priority": "higher goes first; absent for 0",
     "listed": "the status under which the indexes hold it",
     "fingerprint": "a digest of the definition and the inputs, which a repeated `key` must match",

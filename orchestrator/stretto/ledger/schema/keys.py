@@ -90,6 +90,10 @@ SPEAKERS = "{stretto}:speakers:"  # + conversation: the members that have or wan
 HANDLE = "{stretto}:handle:"  # + namespace: the handle of an off-prompt output
 CACHE = "{stretto}:cache:"  # + digest + tenant: the member that has made that output, or is making it
 
+# Decisions. An id starts with the time, in hex.
+DECISIONS = "{stretto}:decisions"  # a hash from an id to a `decisions.Decision`
+DECIDED = "{stretto}:decided:"  # + a facet, as for INDEX: the ids of its decisions, in order
+
 # Schedules and traces
 TICKS = "{stretto}:ticks"  # "<name> <timing>" by the time up to which that schedule has been served
 TRACED = "{stretto}:traced"  # run ids by the time of the ending that was exported

@@ -4,6 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from stretto.definitions.approvals import Audience
 from stretto.graph.compile import Graph
 from stretto.graph.rules import Cursor
 from stretto.ledger.schema.states import State
@@ -27,6 +28,7 @@ class Failure(msgspec.Struct, omit_defaults=True):
     private: bool = False  # the message may quote private data
     fatal: bool = False  # no agent may catch it
     traceback: str | None = None  # of a user's code; never kept for a step that is private
+    withheld: bool = False  # it is private only because a container around its step is
 
 
 class ScopeSpec(msgspec.Struct, omit_defaults=True):
@@ -211,6 +213,8 @@ class QuestionRow(msgspec.Struct, omit_defaults=True):
     tool: str | None = None  # of an approval
     arguments: str | None = None  # that tool's, as JSON
     masked: bool = False  # a hook will see the answer first, so no event shows it
+    to: Audience = "staff"
+    call: str | None = None  # of an approval: the id that the tool's events will have
 
 
 class Share(msgspec.Struct):

@@ -88,11 +88,12 @@ def _is_first_visit(step: Step) -> bool:
 
 def _safe_answer(task: ChatbotTask | UserInputTask, step: Step, prompt: str, number: int = 0) -> str:
     """Asks again until the answer is safe. `number` counts the step's tries."""
-    answer, refused = step.ask(str(number), prompt), 0
+    to = task.to if isinstance(task, UserInputTask) else "visitor"
+    answer, refused = step.ask(str(number), prompt, to=to), 0
     while not is_safe(task, step, answer):
         refused += 1
         name = str(refused) if isinstance(task, ChatbotTask) else f"{number}.{refused}"
-        answer = step.ask(name, step.render(task.toxic_message or "Sorry, I cannot help with that."))
+        answer = step.ask(name, step.render(task.toxic_message or "Sorry, I cannot help with that."), to=to)
     return answer
 
 

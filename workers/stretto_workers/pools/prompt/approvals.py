@@ -58,9 +58,10 @@ def _question(step: Step, name: str, call: CheckedCall) -> QuestionRow:
         approvals.ID_PREFIX + fingerprint(step.run_id, step.path, name, tool, arguments)[:20],
         step.path,
         f"Call {tool} with {arguments}? Answer yes, or say why not.",
-        private=step.private or step.task.private,
+        private=step.private or step.task.private or step.withheld,
         tool=tool,
         arguments=arguments,
+        call=name,
     )
 
 

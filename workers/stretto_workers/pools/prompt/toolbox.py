@@ -184,7 +184,7 @@ class Toolbox:
         name, (tool, action, _), fork = running
         fork.private |= tool.private or ended.private
         if isinstance(ended, Failure):
-            shown = ended.message if not fork.private and fork.may_log(ended) else "(private)"
+            shown = ended.message if not (fork.private or fork.withheld or ended.private) else "(private)"
             fork.log.warning("tool call failed", tool=action.name, kind=ended.kind, error=shown)
             withheld = fork.private and self._withhold
             # A refusal names no content, and tells the model what to do instead.

@@ -14,7 +14,11 @@ end
 redis.call('HSET', key .. PART.DATA, field, question.secret and '' or ARGV[2])
 local step = edit('steps', question.step)
 local shown = not (question.secret or question.masked) and ARGV[2] or nil
-emit('answer', question.step, { id = request.id, text = shown, private = question.private, masked = question.masked })
+emit('answer', question.step, {
+  id = request.id, text = shown, private = question.private, masked = question.masked,
+  to = question.to, by = request.decision and request.decision.by,
+})
+decide(question)
 if step.others then
   redis.call('HDEL', key .. PART.QUESTIONS, request.id)
   local open = {}

@@ -4,6 +4,9 @@ use(request.run)
 if redis.call('HGET', key, 'status') == 'running' then
   redis.call('ZREM', KEY.TIMERS, member('')) -- first, for a full Redis lets a script write once it has deleted
   local scope = edit('scopes', '')
+  if not scope.cancel_requested then
+    decide()
+  end
   scope.cancelled_at = scope.cancelled_at or scope.ending and scope.ending.since or now
   scope.forced = now - scope.cancelled_at > FORCE_AFTER or nil
   if not scope.ending then

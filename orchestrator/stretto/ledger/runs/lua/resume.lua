@@ -24,6 +24,7 @@ redis.call('HSET', key, 'status', 'running')
 redis.call('HDEL', key, 'ended')
 redis.call('ZREM', KEY.FINISHED, run.id)
 emit('run_resumed', '')
+decide()
 signal('running')
 if request.timeout then
   edit('scopes', '').timeout = request.timeout

@@ -1,0 +1,88 @@
+"""Who approved, rejected, answered, cancelled or resumed what. The record is kept when its run is gone."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import msgspec
+
+from stretto.ledger.connection.connection import Connection
+from stretto.ledger.protocol import Result
+from stretto.ledger.schema import keys
+
+Kind = Literal["approve", "reject", "answer", "cancel", "resume"]
+
+VISITOR = "link:"  # how the name of a link's visitor starts
+_PAGE = 250
+
+
+class Decided(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the caller of a move knows of a decision. The ledger adds the rest, if the move takes effect."""
+
+    kind: Kind
+    by: str | None = None
+    reason: str | None = None
+    answer: str | None = None
+
+
+class Decision(msgspec.Struct, frozen=True):
+    """Of a private question it keeps no `prompt`, `arguments`, `reason` or `answer`."""
+
+    run: str
+    kind: Kind
+    time: float  # Unix seconds
+    by: str | None = None
+    tenant: str | None = None
+    tags: dict[str, str] = {}
+    tool: str | None = None  # this and the next are of an approval
+    arguments: dict[str, Any] | None = None
+    reason: str | None = None  # for a rejection
+    prompt: str | None = None  # this and the next are of a question to staff
+    answer: str | None = None
+    private: bool = False
+
+
+def is_visitor(by: str | None) -> bool:
+    return bool(by and by.startswith(VISITOR))
+
+
+class Decisions:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def find(self, tenant: str | None, tags: Mapping[str, str], since: int = 0) -> Iterator[Decision]:
+        """Oldest first. `since` is in milliseconds."""
+        return (decision for page in self._pages(tenant, tags, since) for decision in page.values())
+
+    def forget(self, tenant: str | None, tags: Mapping[str, str]) -> int:
+        """Remove those that match, and say how many."""
+        count = 0
+        for page in filter(None, self._pages(tenant, tags, 0)):
+            self._connection.move("forget_decisions", Result, {"ids": list(page)})
+            count += len(page)
+        return count
+
+    def _pages(
+        self, tenant: str | None, tags: Mapping[str, str], since: int
+    ) -> Iterator[dict[str, Decision]]:
+        facets = [f"tag:{name}={value}" for name, value in tags.items()]
+        index = keys.DECIDED + next(iter(facets), f"tenant={tenant}" if tenant else "")
+        after = f"[{max(since, 0):011x}"
+        while page := self._page(index, after):
+            after = f"({max(page)}"
+            yield {
+                id: found
+                for id, found in page.items()
+                if found and tenant in (None, found.tenant) and tags.items() <= found.tags.items()
+            }
+
+    def _page(self, index: str, after: str) -> dict[str, Decision | None]:
+        ids = self._connection.do(lambda redis: redis.zrangebylex(index, after, "+", 0, _PAGE))
+        stored = self._connection.do(lambda redis: redis.hmget(keys.DECISIONS, ids)) if ids else []
+        return {id.decode(): _decoded(each) if each else None for id, each in zip(ids, stored, strict=True)}
+
+
+def _decoded(packed: bytes) -> Decision:
+    stored = msgspec.msgpack.decode(packed)
+    stored |= {name: json.loads(stored[name]) for name in ("tags", "arguments") if name in stored}
+    return Decision(**stored | {"time": stored["time"] / 1000})
