@@ -182,6 +182,7 @@ class Toolbox:
 
     def _finish(self, running: _Running, ended: Marked | Failure) -> Marked:
         name, (tool, action, _), fork = running
+        ended = fork.heard(ended) if isinstance(ended, Failure) else ended
         fork.private |= tool.private or ended.private
         if isinstance(ended, Failure):
             shown = ended.message if not (fork.private or fork.withheld or ended.private) else "(private)"
