@@ -22,7 +22,7 @@ class Job:
         self.seconds = seconds
         self.memory_mb = memory_mb
         self.abort = abort
-        self._printed = 0
+        self._printed = self._taken = 0
         self._head = self._tail = b""
 
     def write(self, data: bytes) -> None:
@@ -40,9 +40,18 @@ class Job:
     @property
     def output(self) -> str:
         """Standard output and error together: all of it, or its start and its end."""
+        return self._output_from(0)
+
+    def take(self, last: bool) -> str:
+        """What has not been taken yet. Until the `last` time, only whole lines of the output's start."""
+        head, start = self._head, self._taken
+        self._taken = max(start, head.rfind(b"\n") + 1)
+        return self._output_from(start) if last else head[start : self._taken].decode(errors="replace")
+
+    def _output_from(self, start: int) -> str:
         dropped = self._printed - len(self._head) - len(self._tail)
         gap = f"\n[{dropped:,} bytes left out]\n".encode() if dropped else b""
-        return (self._head + gap + self._tail).decode(errors="replace")
+        return (self._head[start:] + gap + self._tail).decode(errors="replace")
 
     def out_of_time(self) -> CodeFault:
         return CodeFault(

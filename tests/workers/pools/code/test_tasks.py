@@ -116,9 +116,9 @@ def test_bytes_from_a_private_step_are_private(client):
 
 @pytest.mark.parametrize("private", [False, True])
 def test_what_a_function_prints_is_an_event_with_the_steps_mark(client, private):
-    [event] = printed(client.submit(alone(CodeExecutionTask("a", chatty, private=private))))
-    assert event["text"] == "out\nerr\nfrom a program\n"
-    assert bool(event.get("private")) == private
+    events = printed(client.submit(alone(CodeExecutionTask("a", chatty, private=private))))
+    assert "".join(event["text"] for event in events) == "out\nerr\nfrom a program\n"
+    assert {bool(event.get("private")) for event in events} == {private}
 
 
 def test_a_function_that_misbehaves_fails_only_its_own_step(client):

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from stretto.errors import CodeError
-from stretto_drivers.errors import StrettoError
 from stretto_drivers.sandbox import open_sandbox
 from stretto_drivers.sandbox.base import CodeFault, Job
 from stretto_memory.artifacts import run_folder
 from stretto_workers.pools.code.invoke import invoke
 from stretto_workers.pools.code.pool import FunctionCall, Processes
+from stretto_workers.pools.code.prints import reporting
 from stretto_workers.pools.code.variables import for_source
 from stretto_workers.pools.durable.host import FunctionHost
 from stretto_workers.step.resources import Resources
@@ -80,21 +80,11 @@ def _processes(resources: Resources) -> Processes:
 
 @contextlib.contextmanager
 def _job(step: Step) -> Iterator[Job]:
-    """The step's limits. However the block ends, what the code printed becomes an event."""
+    """The step's limits."""
     config = step.config
     job = Job(step.task.timeout or config.code_timeout, config.code_memory_mb, step.abort)
-
-    def report() -> None:
-        if output := job.output:
-            with contextlib.suppress(StrettoError):
-                step.emit("output", text=step.scrub(output))
-
     try:
-        # A timeout fires the abort just before it fails the step, after which no event is taken.
-        with step.abort.closing(report):
+        with reporting(step, job):
             yield job
     except CodeFault as fault:
         raise CodeError(str(fault)) from None
-    finally:
-        if not step.abort.reason:
-            report()
