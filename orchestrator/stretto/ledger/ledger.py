@@ -6,6 +6,7 @@ from stretto.ledger.accounts.tenants import TenantStore
 from stretto.ledger.archive.archive import Archive
 from stretto.ledger.archive.deletion import Deletion
 from stretto.ledger.catalog.decisions import Decisions
+from stretto.ledger.catalog.requests import Requests
 from stretto.ledger.catalog.roster import Roster
 from stretto.ledger.catalog.schedules import Schedules
 from stretto.ledger.catalog.traces import Traces
@@ -47,6 +48,7 @@ class Ledger:
         self.tenants = TenantStore(connection)
         self.news = News(connection, listeners)
         self.decisions = Decisions(connection)
+        self.requests = Requests(connection)
         self.roster = Roster(connection)
         self.locks = Locks(connection)
         self.conversations = ConversationStore(connection)

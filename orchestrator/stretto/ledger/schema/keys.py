@@ -60,10 +60,12 @@ BATCH_CAP = "{stretto}:batch-cap:"  # + lane: the most items in a batch, after t
 # Tenants
 TENANTS = "{stretto}:tenants"  # the set of those that have settings or have started a run
 TENANT = "{stretto}:tenant:"  # + tenant: a hash of `fields.TENANT_FIELDS`
-SPENDING = "{stretto}:spending:"  # + tenant: a hash from a day, a month or "all" to a `rows.UsageRow`
+# + tenant: a hash from a day, a month or "all" to a `rows.UsageRow`. Runs with no tenant have days, under "".
+SPENDING = "{stretto}:spending:"
 TENANT_CALLS = "{stretto}:tenant-calls"  # a hash from an entry of CALLS to its `rows.Reservation`
 API_KEYS = "{stretto}:api-keys"  # a hash from the SHA-256 of a key to its tenant
 LINK = "{stretto}:link:"  # + the SHA-256 of a token: a `tenants.Link`, as JSON, until it expires
+REQUEST = "{stretto}:request:"  # + the digest of a recent HTTP request: its run's key, until it expires
 WORKING = "{stretto}:working:"  # + tenant: the set of its runs that count against `max_runs`
 QUEUED = "{stretto}:queued:"  # + tenant: its runs that wait for a place among those, in order
 ROOMY = "{stretto}:roomy"  # the set of tenants that may have more places than runs in them

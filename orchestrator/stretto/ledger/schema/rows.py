@@ -230,6 +230,7 @@ class Share(msgspec.Struct):
     cached: int = 0  # this and the next are parts of `input`
     cache_write: int = 0
     reasoning: int = 0  # a part of `output`
+    lost: int = 0  # of `calls`: those whose reply never came, each charged all that was reserved for it
 
 
 class UsageRow(msgspec.Struct):

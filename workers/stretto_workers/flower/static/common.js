@@ -36,7 +36,12 @@ export function draw(node, data, build) {
 export const count = (n) => n.toLocaleString("en");
 export const plural = (n, word) => `${count(n)} ${word}${n === 1 ? "" : "s"}`;
 export const tokens = (usage) => (usage.calls ? count(usage.input_tokens + usage.output_tokens) : "–");
-export const dollars = (n) => (!n ? "–" : n < 0.0001 ? "<$0.0001" : `$${n.toFixed(n < 1 ? 4 : 2)}`);
+// The ledger counts in billionths, and a cheap call keeps three figures of them.
+const smallSum = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+export const dollars = (n) => (!n ? "–" : `$${n < 0.01 ? smallSum.format(n) : n.toFixed(n < 1 ? 4 : 2)}`);
+export const lostCalls = (n) => n > 0 &&
+  `${plural(n, "model call")} gave no reply, as after a cancel or a worker's death. The provider may bill such a call, ` +
+  "so each is counted at the most that it could have cost.";
 export const percent = (share) => `${share * 100}%`;
 export const shorten = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
 export const stepName = (path) =>

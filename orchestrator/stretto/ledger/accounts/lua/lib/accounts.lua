@@ -31,6 +31,9 @@ function add_bill(usage, alias, bill)
   local share = share_of(usage, alias)
   share.input, share.output = share.input + bill.input, share.output + bill.output
   share.cost, share.calls = share.cost + bill.cost, share.calls + 1
+  if bill.alias then -- a reservation stands in for the bill
+    share.lost = (share.lost or 0) + 1
+  end
   for _, part in ipairs({ 'cached', 'cache_write', 'reasoning' }) do
     share[part] = bill[part] and (share[part] or 0) + bill[part] or share[part]
   end
@@ -62,9 +65,7 @@ end
 
 function charge(usage, alias, bill, path)
   add_bill(usage, alias, bill)
-  if run_tenant() then
-    charge_tenant(run.tenant, alias, bill)
-  end
+  charge_tenant(run_tenant() or '', alias, bill)
   add_to(key, 'spent_tokens', bill.input + bill.output)
   add_to(key, 'spent_cost', bill.cost)
   add_to(KEY.COUNTERS, 'input_tokens:' .. alias, bill.input)

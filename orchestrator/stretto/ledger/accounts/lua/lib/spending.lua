@@ -24,7 +24,7 @@ function read_spending(tenant, period)
 end
 
 function charge_tenant(tenant, alias, bill)
-  for _, period in pairs(periods()) do
+  for _, period in pairs(tenant == '' and { periods().day } or periods()) do -- no budget needs the others
     local usage = read_spending(tenant, period)
     add_bill(usage, alias, bill)
     redis.call('HSET', KEY.SPENDING .. tenant, period, cmsgpack.pack(usage))
