@@ -46,6 +46,7 @@ from stretto.definitions.people import ChatbotTask, FormFillTask, FormTask, Pass
 from stretto.definitions.prompt import Agent, AssistantTask, PromptTask, ToolTask
 from stretto.definitions.python import PythonWorkflow, workflow
 from stretto.definitions.retrieval import FileLoaderTask, IndexTask, RagTask, RetrievalTask
+from stretto.definitions.stored import Stored
 from stretto.definitions.structures import Flow, Pipeline, Workflow, register
 from stretto.definitions.text import ExtractionTask, TextSummaryTask
 from stretto.definitions.waiting import SignalTask, SleepTask
@@ -149,6 +150,7 @@ __all__ = [
     "SleepTask",
     "Spending",
     "StepFailed",
+    "Stored",
     "StrettoError",
     "Structure",
     "StructureRunTask",

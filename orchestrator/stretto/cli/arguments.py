@@ -10,6 +10,7 @@ import msgspec
 from stretto import Client, File
 from stretto.definitions import codec, files, imports
 from stretto.definitions.base import Structure
+from stretto.definitions.stored import with_stored
 from stretto.errors import DefinitionError
 from stretto.graph.compile import graph_of
 from stretto_drivers.errors import StrettoError
@@ -51,7 +52,7 @@ def read_inputs(pairs: Iterable[str], private: Iterable[str] = ()) -> dict[str, 
                 f'the input "{name}" is given twice. For a list, write {name}:=\'["a", "b"]\'.'
             )
         if name != left:
-            inputs[name] = _json(name, text)
+            inputs[name] = with_stored(_json(name, text))
         elif text.startswith("@") and not text.startswith("@@"):
             inputs[name] = File(text[1:], private=name in private)
         else:

@@ -15,6 +15,7 @@ from stretto.client.submission import Submitter
 from stretto.client.tenants import Tenants, named_tenant
 from stretto.config import Config, load_config
 from stretto.definitions.base import Result, Runnable
+from stretto.ledger.catalog.belongings import Owner
 from stretto.ledger.catalog.decisions import Decision
 from stretto.ledger.runs.reads import not_found
 from stretto.services import Services
@@ -135,7 +136,9 @@ class Client:
     ) -> list[Decision]:
         """Who approved, rejected, answered, cancelled or resumed what, oldest first. They outlive their runs."""
         start = 0 if since is None else milliseconds_of("since", since)
-        return list(self._services.ledger.decisions.find(self._whose(tenant), checked_tags(tags), start))
+        return list(
+            self._services.ledger.decisions.find(Owner(self._whose(tenant), checked_tags(tags)), start)
+        )
 
     def tenant(self, tenant: str) -> Self:
         """A client whose runs, keys, memory, conversations and cache are that tenant's.

@@ -1,5 +1,6 @@
 """From a structure and its inputs to a run in the ledger."""
 
+import functools
 import hashlib
 import json
 import logging
@@ -71,7 +72,7 @@ class Submitter:
             data[fields.REUSE] = reuse.encode()
         uploads = Uploads(services, run_id)
         try:
-            given = upload(given, uploads, run_folder(run_id))
+            given = upload(given, uploads, run_folder(run_id), functools.partial(self._stored, tenant))
             prepared.graph.structure.check_values(given["inputs"], given["args"])
             data[fields.bindings("")] = Marked(given).dump(Codec(uploads), run_id)
         except StrettoError:
@@ -90,6 +91,11 @@ class Submitter:
         if started != run_id:
             uploads.delete(run_folder(run_id))
         return started, prepared.graph
+
+    def _stored(self, tenant: str | None, name: str) -> Artifact:
+        from stretto.storage.namespaces import stored_handle  # slow to import
+
+        return stored_handle(self._services, tenant, name)
 
     def _retention(self) -> dict[str, str]:
         """This client's if it sets one, or else the longest of the workers'. With neither, a worker adds it."""
@@ -142,6 +148,8 @@ def _fingerprint(graph: Graph, given: Any) -> str:
             return sorted(map(repr, value))
         if library_of(type(value)):  # the text of an array or a table leaves most of it out
             return hashlib.sha256(values.identity(value)).hexdigest()
+        if isinstance(value, Artifact) and not value.key.startswith(run_folder("")):
+            return [value.namespace]  # a stored name is the same input whatever it holds by now
         return [value.digest, value.private] if isinstance(value, Artifact) else repr(value)
 
     whole = [graph.digest, _with_json_keys(given)]

@@ -86,12 +86,13 @@ class StructureRunTask(Task, frozen=True, tag="structure_run"):
 
 
 class StructureRunTool(Tool, frozen=True, tag="structure_run"):
-    """Let a model run `structure` as a sub-agent."""
+    """Let a model run `structure` as a sub-agent. The model neither sees nor fills in those of `inputs`."""
 
     name: str
     description: str
     structure: Nested
     remote: str | None = None
+    inputs: Values = {}
 
     def problems(self) -> Iterator[str]:
         return _remote_problems(self.remote, self.structure)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 import msgspec
 
 from stretto.definitions import functions, schemas
+from stretto.definitions.stored import Stored
 from stretto.errors import DefinitionError
 from stretto_drivers.model import Kind
 
@@ -25,6 +26,8 @@ class Role(NamedTuple):
 def _as_json(value: Any) -> Any:
     if isinstance(value, range | KeysView | ValuesView | ItemsView):
         return list(value)
+    if isinstance(value, Stored):
+        return value.template()
     raise DefinitionError(
         f"a definition holds only JSON data, not a {type(value).__name__}. "
         'Pass files and other values in `inputs` when you submit, and refer to them as "{{ inputs.name }}".'

@@ -1,10 +1,11 @@
 """Files in a run's inputs. They are uploaded, for a worker never opens a client's path."""
 
 import os
-from collections.abc import ItemsView, KeysView, ValuesView
+from collections.abc import Callable, ItemsView, KeysView, ValuesView
 from pathlib import Path, PurePath
 from typing import IO, Any
 
+from stretto.definitions.stored import Stored
 from stretto_drivers.errors import StrettoError
 from stretto_memory import artifacts
 from stretto_memory.artifacts import Artifact
@@ -33,8 +34,10 @@ class File:
         return hash((self.path, self.private))
 
 
-def upload(value: Any, blobs: BlobStore, folder: str) -> Any:
-    """`value` with an artifact in `folder` in place of each File."""
+def upload(value: Any, blobs: BlobStore, folder: str, find: Callable[[str], Artifact] | None = None) -> Any:
+    """`value` with an artifact in `folder` in place of each File, and what `find` gives for each Stored."""
+    if find and isinstance(value, Stored):
+        return find(value.name)
     if isinstance(value, File):
         return _store(Path(os.path.expanduser(value.path)), value.private, blobs, folder)
     if isinstance(value, Artifact) and value.key.startswith(artifacts.run_folder("")):
@@ -46,7 +49,7 @@ def upload(value: Any, blobs: BlobStore, folder: str) -> Any:
         value = list(value)
     if isinstance(value, Path) or (isinstance(value, os.PathLike) and not isinstance(value, PurePath)):
         raise StrettoError(f"a worker cannot open the path {value}. Pass File(path) to upload it.")
-    return with_parts(value, lambda part: upload(part, blobs, folder))
+    return with_parts(value, lambda part: upload(part, blobs, folder, find))
 
 
 def open_file(path: Path) -> IO[bytes]:

@@ -8,8 +8,10 @@ import msgspec
 from stretto import limits
 from stretto.definitions import codec
 from stretto.definitions.base import Runnable, Structure
+from stretto.definitions.containers import StructureRunTool
 from stretto.definitions.definition import Definition, roles
 from stretto.errors import DefinitionError
+from stretto.graph import bindings
 from stretto.graph.catalogue import Catalogue
 from stretto.graph.compile import Graph, graph_of
 from stretto.graph.validate import Findings, examine
@@ -51,6 +53,11 @@ def prepare(structure: Runnable | str, resolve: Resolver) -> Prepared:
     # Constructors check no types. Reading the definition back, as a worker will, does.
     graph = graph_of(codec.from_json(definition))
     prepared = Prepared(graph, examine(graph))
+    tools = (tool for node in graph.walk() for tool in node.task.own_tools())
+    if not prepared.findings.problems and any(isinstance(tool, StructureRunTool) for tool in tools):
+        graph = graph_of(bindings.bound(graph.structure))
+        prepared = Prepared(graph, examine(graph))
+        prepared.findings.problems += dict.fromkeys(bindings.problems(graph))
     if not names:
         vars(structure)["prepared"] = prepared
     return prepared

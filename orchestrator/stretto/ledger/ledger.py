@@ -5,6 +5,7 @@ from stretto.ledger.accounts.batches import Batches
 from stretto.ledger.accounts.tenants import TenantStore
 from stretto.ledger.archive.archive import Archive
 from stretto.ledger.archive.deletion import Deletion
+from stretto.ledger.catalog.belongings import Belongings
 from stretto.ledger.catalog.decisions import Decisions
 from stretto.ledger.catalog.requests import Requests
 from stretto.ledger.catalog.roster import Roster
@@ -47,6 +48,7 @@ class Ledger:
         self.waits = Waits(connection)
         self.tenants = TenantStore(connection)
         self.news = News(connection, listeners)
+        self.belongings = Belongings(connection)
         self.decisions = Decisions(connection)
         self.requests = Requests(connection)
         self.roster = Roster(connection)

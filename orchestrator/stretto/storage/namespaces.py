@@ -35,6 +35,12 @@ def open_memory(services: Services, abort: Abort | None = None, *, prefix: str =
     )
 
 
+def stored_handle(services: Services, tenant: str | None, name: str) -> Artifact:
+    if found := open_memory(services, prefix=tenant or "").find(name):
+        return found
+    raise not_stored(name)
+
+
 def store_value(memory: TaskMemory, namespace: str, value: Any, private: bool) -> Artifact:
     if isinstance(value, File):
         path = Path(value.path).expanduser()

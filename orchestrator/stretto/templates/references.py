@@ -2,6 +2,8 @@
 
 import ast
 import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from stretto.errors import DefinitionError
 from stretto.templates.names import Reference
@@ -17,6 +19,15 @@ def in_template(text: str) -> tuple[Reference, ...]:
     from stretto.templates.parse import parse  # Jinja would be a quarter of `import stretto`
 
     return parse(text)
+
+
+def in_value(value: Any) -> Iterator[Reference]:
+    """Those of all the templates in some JSON data."""
+    if isinstance(value, str):
+        yield from in_template(value)
+    elif isinstance(value, Mapping | list | tuple):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from in_value(part)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -51,7 +51,11 @@ class ExtractionTool(ReadingTool, frozen=True, kw_only=True, tag="extraction"):
 
 
 class FileManagerTool(Tool, frozen=True, tag="file_manager"):
-    """List, read and write files in `folder`, which lies inside the workers' `files_url`."""
+    """List, read and write files in `folder`, which lies inside the workers' `files_url`.
+
+    Each tenant has a folder of its own there, and `folder` lies in that unless it is `shared`.
+    """
 
     folder: Template = ""
     read_only: bool = False
+    shared: bool = False

@@ -18,6 +18,7 @@ from stretto import (
     RagTask,
     RetrievalTask,
     RunFailed,
+    Stored,
     StrettoError,
     Workflow,
 )
@@ -151,7 +152,9 @@ def test_an_agent_may_query_only_a_collection_that_it_was_given(client, provider
 
     provider.on("default", model)
     tools = [QueryTool(where={"team": "hr"})]
-    told = client.run(Agent("a", input="Look in handbook.", tools=tools), timeout=120)
+    told = client.run(
+        Agent("a", input="Look in {{ inputs.docs }}.", tools=tools), {"docs": Stored("handbook")}, timeout=120
+    )
     assert "thirty" in told and "five" not in told
     assert "was not given" in client.run(Agent("a", input="Look around.", tools=tools), timeout=120)
 

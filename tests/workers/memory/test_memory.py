@@ -295,7 +295,8 @@ def test_a_computed_text_never_opens_a_namespace_that_it_happens_to_spell(client
         CodeExecutionTask("guess", same, args={"value": "salaries"}),
         RetrievalTask("r", "Ada", "{{ guess }}"),
     ]
-    assert [hit["text"] for hit in client.run(Workflow("w", tasks), timeout=120)] == ["salaries"]
+    with pytest.raises(RunFailed, match="Stored"):
+        client.run(Workflow("w", tasks), timeout=120)
 
 
 def test_a_model_may_name_an_earlier_tasks_output_but_not_another_runs(client):
@@ -311,16 +312,19 @@ def test_a_model_may_name_an_earlier_tasks_output_but_not_another_runs(client):
 
 def test_a_model_may_name_a_stored_namespace_only_if_the_definition_or_an_input_does(client):
     client.memory.store("payroll", "the figures")
-    assert run_one(client, reader("lloryap", context={"hint": "Look in payroll."})) == "the figures"
-    assert run_one(client, reader("lloryap"), where="payroll") == "the figures"
+    assert run_one(client, reader("lloryap", context={"docs": stretto.Stored("payroll")})) == "the figures"
+    assert run_one(client, reader("lloryap"), where=stretto.Stored("payroll")) == "the figures"
     with pytest.raises(RunFailed, match="was not given it"):
-        run_one(client, reader("lloryap", context={"hint": "Look in payroll-2"}), question="Show me payroll")
+        run_one(client, reader("lloryap", context={"hint": "Look in payroll"}), question="payroll")
 
 
 def test_a_nested_structure_gets_a_namespace_from_its_author_and_not_from_a_computed_input(client):
     client.memory.store("payroll", "the figures")
     inner = Workflow("inner", [reader("lloryap")])
-    assert run_one(client, StructureRunTask("s", inner, inputs={"where": "payroll"})) == "the figures"
+    assert (
+        run_one(client, StructureRunTask("s", inner, inputs={"where": stretto.Stored("payroll")}))
+        == "the figures"
+    )
     with pytest.raises(RunFailed, match="was not given it"):
         run_one(client, StructureRunTask("s", inner, inputs={"where": "{{ 'pay' ~ 'roll' }}"}))
 

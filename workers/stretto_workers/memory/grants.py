@@ -1,30 +1,35 @@
-"""What a step was given, and so may name. A model that guesses another namespace gets nothing."""
+"""The one rule for what a step may open: what its author named, and the handles that it was handed.
 
-import re
+Text is never a name, whoever typed it. A grant is a name together with its filter, so no tool can widen another's.
+"""
+
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import msgspec
-
-from stretto.ledger.schema import fields
+from stretto.definitions.definition import Definition
+from stretto.graph.compile import Graph
 from stretto.ledger.schema.rows import Marked
+from stretto.templates.references import in_value
+from stretto.templates.render import evaluate
 from stretto_memory.artifacts import Artifact
+from stretto_memory.memory import is_collection
 from stretto_workers.step.names import handles_in
 from stretto_workers.step.step import Step
 
-_NOT_CONTENT = ("type", "id", "name", "after", "next", "output", "pool", "model")  # in a definition
+Filter = Mapping[str, Any]  # a `where`. The empty one lets everything through.
 
 
 def handles(step: Step) -> Iterator[Artifact]:
     """Those at hand first, as the outputs of earlier tasks must be fetched."""
-    yield from handles_in(list(step.seen))
+    # A conversation may remember a collection from a turn whose filter this step knows nothing of.
+    yield from (handle for handle in handles_in(list(step.seen)) if not is_collection(handle))
     given: list[Marked] = []
 
     def note(marked: Marked) -> Any:
         given.append(marked)
         return marked.value
 
-    for name in ("inputs", "args", "item"):
+    for name in ("inputs", "args", "item", "structure"):
         step.names.lookup(name, note)
         yield from handles_in(given)
         given.clear()
@@ -33,47 +38,92 @@ def handles(step: Step) -> Iterator[Artifact]:
         given.clear()
 
 
-def spelt_out(step: Step) -> set[str]:
-    """Every whole string in the task's definition and in its structure's inputs."""
-    return {*_own_strings(step), *_strings([_peek(step, "inputs"), _peek(step, "args")])}
+def names(step: Step) -> Iterator[tuple[str, Filter]]:
+    """What the author wrote in the `sources` of the task and of its tools, each with its filter."""
+    for holder in _searchers(step):
+        if written := [name for each in _authors_own(step, holder) for name in _leaves(_peek(step, each))]:
+            held = _filter(step, holder)
+            yield from ((name, held) for name in written)
 
 
-def names(step: Step, namespace: str) -> bool:
-    """Whether whoever wrote or submitted the run named this stored namespace for the step."""
-    # Inside a longer text only the author's own words count: an input may be anybody's question.
-    word = re.compile(rf"(?<![\w./-]){re.escape(namespace)}(?![./]?[\w-])")
-    if any(map(word.search, _own_strings(step))):
-        return True
-    # A nested structure's inputs may be a model's words, so the name must also come from the top.
-    return namespace in spelt_out(step) and namespace in _submitted_strings(step)
+def named(step: Step, name: str) -> list[Filter]:
+    """The filters with which the author named this namespace or collection."""
+    return [held for written, held in names(step) if written == name]
 
 
-def _submitted_strings(step: Step) -> Iterator[str]:
+def filter_of(step: Step, handle: Artifact) -> Filter | None:
+    """What a model that names this handle is held to. None if there may be a filter that this step cannot know."""
+    if not is_collection(handle):
+        return {}
+    own = _searchers(step)
+    filters = named(step, handle.namespace) or [
+        _filter(step, holder)
+        for holder in own
+        if any(each.key == handle.key for each in handles_in([_peek(step, _sources(holder))]))
+    ]
+    if filters:
+        return min(filters, key=bool)
     runs = step.services.ledger.runs
-    [given] = runs.values(step.run_id, [fields.bindings("")])
-    graph = runs.graph(step.run_id, runs.scopes(step.run_id, [""])[""].graph)
-    return _strings([given and given.value, msgspec.json.decode(graph.definition)])
+    whole_run = runs.graph(step.run_id, runs.meta(step.run_id)["graph"])
+    return None if any(holder not in own for holder in _filtering_handles(whole_run)) else {}
 
 
-def _peek(step: Step, name: str) -> Any:
+def is_whole(step: Step, handle: Artifact) -> bool:
+    """Whether a model may pass the handle to a tool or a sub-agent, where no filter goes with it."""
+    if not is_collection(handle):
+        return True
+    filters_all = any(_has_filter(tool) and _sources(tool) is None for tool in step.task.own_tools())
+    return not filters_all and filter_of(step, handle) == {}
+
+
+def _filtering_handles(graph: Graph) -> Iterator[Definition]:
+    """The tasks and tools that filter whichever collection they are handed."""
+    for node in graph.walk():
+        for holder in filter(_has_filter, (node.task, *node.task.own_tools())):
+            sources = _sources(holder)
+            if sources is None or any(found.name != "structure" for found in in_value(sources)):
+                yield holder
+
+
+def _searchers(step: Step) -> list[Definition]:
+    return [holder for holder in (step.task, *step.task.own_tools()) if _sources(holder) is not None]
+
+
+def _sources(holder: Definition) -> Any:
+    return getattr(holder, "sources", None)
+
+
+def _has_filter(holder: Definition) -> bool:
+    return bool(getattr(holder, "where", None))
+
+
+def _filter(step: Step, holder: Definition) -> Filter:
+    return step.value(getattr(holder, "where", None)) or {}
+
+
+def _authors_own(step: Step, holder: Definition) -> Iterator[str]:
+    """Those of its sources in which nothing comes from an input or an output. A run's tags and tenant may."""
+    context = step.task.context
+
+    def is_fixed(value: Any, in_context: bool = False) -> bool:
+        return all(
+            is_fixed(context.get(found.name, context), True)
+            if not in_context and context and (found.name in context or found.name == "context")
+            else found.name == "structure"
+            for found in in_value(value)
+        )
+
+    return filter(is_fixed, _leaves(_sources(holder)))
+
+
+def _peek(step: Step, value: Any) -> Any:
     """A value, without making the step private: only its handles and names are looked at."""
-
-    def unwrap(marked: Marked) -> Any:
-        return marked.value
-
-    return step.names.lookup(name, unwrap)
+    return evaluate(value, lambda name: step.names.lookup(name, lambda marked: marked.value))
 
 
-def _own_strings(step: Step) -> Iterator[str]:
-    return _strings(msgspec.to_builtins([step.task, step.graph.structure.rules]))
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if type(value) is str:
+def _leaves(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
         yield value
-    elif isinstance(value, Mapping):
-        skipped = _NOT_CONTENT if "type" in value else ()
-        yield from _strings([part for key, part in value.items() if key not in skipped])
-    elif isinstance(value, list | tuple):
-        for part in value:
-            yield from _strings(part)
+    elif isinstance(value, Mapping | list | tuple):
+        for part in value.values() if isinstance(value, Mapping) else value:
+            yield from _leaves(part)

@@ -27,17 +27,16 @@ class Labelled(NamedTuple):
         return (self.labels[position], 0) if len(self.labels) > 1 else (self.labels[0], position)
 
 
-def gather(step: Step, memory: TaskMemory, sources: Any, window: Window) -> list[Labelled]:
+def gather(
+    step: Step, memory: TaskMemory, sources: Any, where: grants.Filter, window: Window
+) -> list[Labelled]:
     parts = list(_flatten(sources, "", keyed=False))
-    spelt = grants.spelt_out(step) if any(is_namespace(part) for _, _, part in parts) else set()
+    names = {name for name, held in grants.names(step) if held in ({}, where)}
     found, texts = [], []
     for label, keyed, part in parts:
-        if is_namespace(part) and part in spelt:
-            assert isinstance(part, str)
-            stored = find_stored(step, memory, part)
-            if not stored:
-                _check_not_meant_as_name(step, memory, part)
-            part = stored if stored and grants.names(step, part) else _as_text(part, alone=len(parts) == 1)
+        if isinstance(part, str) and is_namespace(part):
+            stored = _named(step, memory, part) if part in names else None
+            part = stored or _as_text(memory, part, len(parts))
         if isinstance(part, Artifact):
             own = part.namespace if is_named(part) else part.name or part.namespace
             cached = part.name is not None and not is_named(part)
@@ -67,9 +66,11 @@ def _flatten(value: Any, label: str, keyed: bool) -> Iterator[tuple[str, bool, A
         yield label, keyed, chunks.outline(value) if isinstance(value, dict) else to_text(value)
 
 
-def _check_not_meant_as_name(step: Step, memory: TaskMemory, text: str) -> None:
-    deleted = memory.names.was_deleted(text)
-    if (deleted or memory.names.is_near_one(text)) and grants.names(step, text):
+def _named(step: Step, memory: TaskMemory, text: str) -> Artifact | None:
+    """What the author's own words name, or None if they are just text."""
+    if stored := find_stored(step, memory, text):
+        return stored
+    if (deleted := memory.names.was_deleted(text)) or memory.names.is_near_one(text):
         # The near name is not told: it may be one that was chosen so that it cannot be guessed.
         cause = (
             "one of that name was deleted" if deleted else "it is near the name of one. Check its spelling"
@@ -78,13 +79,20 @@ def _check_not_meant_as_name(step: Step, memory: TaskMemory, text: str) -> None:
             f'the source "{text}" is no namespace or collection, but {cause}. '
             'To search the words themselves, give them as a row: [{"text": "..."}].'
         )
+    return None
 
 
-def _as_text(text: str, alone: bool) -> str:
-    if alone and len(text.split()) == 1 and text.isascii():
+def _as_text(memory: TaskMemory, text: str, among: int) -> str:
+    """Searching the word itself, where a name was meant, would give an answer from nothing."""
+    if among <= MAX_LONE_TEXTS and memory.find(text):
+        raise NotInMemory(
+            f'the source "{text}" is text, and text opens nothing that is stored. Pass stretto.Stored(name) in '
+            'the run\'s inputs. To search the words themselves, give them as a row: [{"text": "..."}].'
+        )
+    if among == 1 and len(text.split()) == 1 and text.isascii():
         raise NotInMemory(
             f'the only source is the word "{text}", and this run has no such namespace or collection. '
             "Store it with client.memory.store() or sync the collection, for the run's tenant if it has one; "
-            "for a file, pass File(path) in the run's inputs."
+            "in the run's inputs, pass Stored(name), or File(path) for a file."
         )
     return text

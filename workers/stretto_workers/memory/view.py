@@ -31,17 +31,34 @@ class StepMemory:
         return artifact
 
     def resolve(self, namespace: str | Artifact) -> Artifact:
+        if isinstance(namespace, Artifact):
+            return namespace
+        if not grants.is_whole(self._step, handle := self._granted(namespace)):
+            raise _filtered(namespace)
+        return handle
+
+    def resolve_filtered(self, namespace: str, where: Mapping[str, Any]) -> tuple[Artifact, dict[str, Any]]:
+        handle = self._granted(namespace)
+        held = grants.filter_of(self._step, handle)
+        if (held is None and not where) or any(where.get(key, it) != it for key, it in (held or {}).items()):
+            raise _filtered(namespace)
+        return handle, {**(held or {}), **where}
+
+    def _granted(self, namespace: str) -> Artifact:
         if found := _given(self._step, namespace):
             return found
-        assert isinstance(namespace, str)
-        named = is_namespace(namespace) and grants.names(self._step, namespace)
+        named = is_namespace(namespace) and grants.named(self._step, namespace)
         if named and (found := find_stored(self._step, self._memory, namespace)):
             return found
         # The same words whether or not it exists, so that nothing is learnt by guessing.
         known = list(dict.fromkeys(handle.namespace for handle in grants.handles(self._step)))
         raise NotInMemory(
             f'the namespace "{namespace[:200]}" is unknown, or this run was not given it. '
-            + (f"Use one of: {', '.join(known[-10:])}." if known else "Pass its handle in the run's inputs.")
+            + (
+                f"Use one of: {', '.join(known[-10:])}."
+                if known
+                else "Pass Stored(name) in the run's inputs."
+            )
         )
 
     def search(
@@ -54,10 +71,12 @@ class StepMemory:
         params: Mapping[str, Any] | None = None,
         where: Mapping[str, Any] | None = None,
     ) -> list[dict[str, Any]]:
-        step, where = self._step, metadata.checked(where, "where")
+        step, asked, where = self._step, where or {}, metadata.checked(where, "where")
         check_query(query)
         embedder = GatedEmbedder(step, model, params)
-        found = gather(step, self._memory, sources, embedder.window._replace(chars=embedder.chunk_chars))
+        found = gather(
+            step, self._memory, sources, asked, embedder.window._replace(chars=embedder.chunk_chars)
+        )
         handles = step.touch([each.source.artifact for each in found])
         others = [each for each in found if not is_collection(each.source.artifact)]
         if where and others:
@@ -81,6 +100,13 @@ class StepMemory:
 
     def for_functions(self) -> "FunctionMemory":
         return FunctionMemory(self._step, self._memory)
+
+
+def _filtered(name: str) -> NotInMemory:
+    return NotInMemory(
+        f'this run searches the collection "{name}" through a filter, which this call cannot keep. '
+        "Use the tool that has the `where`."
+    )
 
 
 def _given(step: Step, namespace: str | Artifact) -> Artifact | None:

@@ -15,6 +15,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from stretto.client.uploading import Uploads
+from stretto.definitions.stored import Stored
 from stretto.files.names import safe_name
 from stretto_memory import artifacts
 from stretto_memory.artifacts import Artifact
@@ -64,7 +65,7 @@ def _find(caller: Caller, file_id: Any) -> Artifact:
 
 
 def with_uploads(caller: Caller, value: Any, depth: int = 0) -> Any:
-    """`value` with the upload in place of each {"$file": id}."""
+    """`value` with the upload in place of each {"$file": id}, and a `Stored` for each {"$stored": name}."""
     if depth > MAX_NESTING:
         raise HTTPException(422, f"an input nests more than {MAX_NESTING} deep. Flatten it.")
     if isinstance(value, list):
@@ -73,6 +74,8 @@ def with_uploads(caller: Caller, value: Any, depth: int = 0) -> Any:
         return value
     if value.keys() == {REFERENCE}:
         return _find(caller, value[REFERENCE])
+    if value.keys() == {"$stored"}:
+        return Stored(value["$stored"])
     return {name: with_uploads(caller, part, depth + 1) for name, part in value.items()}
 
 

@@ -8,12 +8,15 @@ from typing import Any
 
 import cachetools
 
+from stretto.definitions.stored import KEY_PREFIX
 from stretto.graph import paths
 from stretto.graph.compile import Graph, Node
 from stretto.graph.rules import Cursor
+from stretto.ledger.runs.reads import tags_of
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import Marked, ScopeRow
 from stretto.services import Services
+from stretto.storage.namespaces import stored_handle
 from stretto.templates.names import RESERVED
 from stretto.templates.render import HELPERS, Missing, evaluate, to_text
 from stretto_memory.artifacts import Artifact
@@ -87,12 +90,29 @@ class Names:
             case "task_outputs":
                 return _Outputs(self, take)
             case "structure":
-                return {"name": self._graph.structure.name, "run_id": self._run_id}
+                return {
+                    "name": self._graph.structure.name,
+                    "run_id": self._run_id,
+                    **self._whose,
+                    **dict(self._stored(take)),
+                }
             case "today":
                 return datetime.date.today().isoformat()
         if outer := self.outer():
             return outer.lookup(name, take)
         return {} if name == "context" else HELPERS.get(name, Missing(name=name))
+
+    @functools.cached_property
+    def _whose(self) -> dict[str, Any]:
+        brief = self._containers.services.ledger.runs.brief(self._run_id)
+        return {"tenant": brief.get("tenant"), "tags": tags_of(brief)}
+
+    def _stored(self, take: Take) -> Iterator[tuple[str, Artifact]]:
+        """The handle of each `Stored` in the task's definition."""
+        for name, key, _ in self._node.own_references:
+            if name == "structure" and isinstance(key, str) and key.startswith(KEY_PREFIX):
+                services, tenant = self._containers.services, self._whose["tenant"]
+                yield key, take(Marked(stored_handle(services, tenant, key.removeprefix(KEY_PREFIX))))
 
     def _unwrap(self, name: str, found: Marked | None, take: Take) -> Any:
         return take(found) if found else Missing(f'"{name}" has no output yet. Guard it with | default(...)')

@@ -66,6 +66,9 @@ class Memory(Protocol):
     def resolve(self, namespace: str | Artifact) -> Artifact:
         """The handle that a model means, if the step was given it. Otherwise `NotInMemory`."""
 
+    def resolve_filtered(self, namespace: str, where: Mapping[str, Any]) -> tuple[Artifact, dict[str, Any]]:
+        """The same for a search, with `where` narrowed to the filter under which the step has a collection."""
+
     def search(
         self,
         sources: Any,
@@ -78,8 +81,8 @@ class Memory(Protocol):
     ) -> list[dict[str, Any]]:
         """The nearest chunks, best first, as {"text", "score", "source", "position"}.
 
-        `sources` is a handle, text, a namespace or a collection, or a list or dict of them. Pass a model's
-        word for a namespace through `resolve` first.
+        `sources` is a handle, text, a name in the definition's own `sources`, or a list or dict of them. Pass a
+        model's word for a namespace through `resolve` first.
         """
 
     def index(self, collection: str, documents: Any, remove: Any, model: str) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from stretto.definitions.approvals import Audience
 from stretto.errors import FatalError, OutputError
 from stretto.graph import paths
 from stretto.graph.compile import Graph, graph_of
+from stretto.ledger.catalog.belongings import Owner, Thing
 from stretto.ledger.protocol import Attempt
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import Failure, Marked, QuestionRow, ScopeRow, ScopeSpec, StepRow, WaitRow
@@ -89,6 +90,15 @@ class Step:
     @property
     def tags(self) -> dict[str, str]:
         return msgspec.json.decode(self.stored_tags, type=dict[str, str])
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.tenant, self.tags)
+
+    def leaves(self, thing: Thing) -> None:
+        """Call before writing what outlives the run, so that it can be erased by the run's tags."""
+        self.abort.check()
+        self.services.ledger.belongings.add(thing, self.owner)
 
     @functools.cached_property
     def withheld(self) -> bool:

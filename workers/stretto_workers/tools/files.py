@@ -2,11 +2,14 @@
 
 import io
 import itertools
+import re
 from contextlib import suppress
 from typing import IO, Any
 
 from stretto.errors import PrivacyError
 from stretto.files.spreadsheets import to_csv, without_formulas
+from stretto.ledger.catalog.belongings import Thing
+from stretto.storage.files import TENANTS, inside, lies_in, open_file_store, tenant_folder
 from stretto.tools.memory import FileManagerTool
 from stretto_drivers.errors import StrettoError
 from stretto_memory import loaders
@@ -15,7 +18,6 @@ from stretto_memory.errors import LimitExceeded, NotInMemory, Unreadable
 from stretto_workers.step.actions import Action, parameters
 from stretto_workers.step.registry import executes
 from stretto_workers.step.step import Step
-from stretto_workers.tools.file_stores import inside, is_private, open_file_store
 
 MAX_NAMES = 1000
 
@@ -24,17 +26,35 @@ _PATH = {"path": 'A relative path, such as "notes/a.txt".'}
 
 @executes(FileManagerTool)
 def file_manager(tool: FileManagerTool, step: Step) -> list[Action]:
-    folder = _folder(tool, step)
-    store = open_file_store(step.config, folder)
+    config, home = step.config, tenant_folder(step.tenant) if step.tenant and not tool.shared else ""
+    folder = _joined(home, inside(_folder(tool, step)))
+    store = open_file_store(config, folder)
+    private_folders = [_joined(top, each) for top in {"", home} for each in config.private_folders]
+
+    def is_others(path: str) -> bool:
+        place = _joined(folder, path)
+        return lies_in(config, place, [TENANTS]) and not (home and lies_in(config, place, [home]))
+
+    def is_private(path: str) -> bool:
+        if is_others(path):
+            raise StrettoError(f'"{TENANTS}" holds the tenants\' own folders, and this tool cannot open it.')
+        return lies_in(config, _joined(folder, path), private_folders)
 
     def to_read(step: Step, path: str) -> str:
-        if is_private(step.config, folder, path):
+        if is_private(path):
             step.private = True
         return path
 
+    def save(step: Step, path: str, content: IO[bytes]) -> str:
+        file = Thing("file", _joined(folder, path), config.files_url or "")
+        step.leaves(file)
+        store.put(path, content)
+        step.services.ledger.belongings.release(file, but=step.owner)
+        return f'Saved "{path}".'
+
     def to_write(step: Step, path: str, private: bool = False) -> str:
         """Any other run may read what is written, so private data goes only where it keeps its mark."""
-        if (private or step.private or step.task.private) and not is_private(step.config, folder, path):
+        if not is_private(path) and (private or step.private or step.task.private):
             what = "that artifact is private" if private else "this task has read private data"
             allowed = ", ".join(step.config.private_folders)
             fix = (
@@ -47,7 +67,8 @@ def file_manager(tool: FileManagerTool, step: Step) -> list[Action]:
 
     def list_files(step: Step, arguments: dict[str, Any]) -> list[str]:
         path = to_read(step, inside(arguments.get("path", "")))
-        names = list(itertools.islice(store.names(path), MAX_NAMES + 1))
+        found = (name for name in store.names(path) if _joined(folder, path, name).lower() != TENANTS)
+        names = list(itertools.islice(found, MAX_NAMES + 1))
         more = [f"(and more: only {MAX_NAMES:,} are shown)"] if len(names) > MAX_NAMES else []
         return sorted(names[:MAX_NAMES]) + more
 
@@ -67,15 +88,13 @@ def file_manager(tool: FileManagerTool, step: Step) -> list[Action]:
         path, content = to_write(step, _file(arguments)), arguments["content"]
         if loaders.mime_of(path) in loaders.TABLES:
             content = without_formulas(content)
-        store.put(path, io.BytesIO(content.encode(errors="replace")))
-        return f'Saved "{path}".'
+        return save(step, path, io.BytesIO(content.encode(errors="replace")))
 
     def save_artifact(step: Step, arguments: dict[str, Any]) -> str:
         artifact = step.memory.resolve(arguments["artifact_namespace"])
         path = to_write(step, _file(arguments), artifact.private)
         with _content(artifact, path) as stream:
-            store.put(path, stream)
-        return f'Saved "{path}".'
+            return save(step, path, stream)
 
     reading = [
         Action("list_files", "List a folder. With no path, the top one.", parameters({}, _PATH), list_files),
@@ -95,11 +114,20 @@ def file_manager(tool: FileManagerTool, step: Step) -> list[Action]:
 
 
 def _folder(tool: FileManagerTool, step: Step) -> str:
-    """With "users/{{ inputs.user }}", an empty name must not open the folders of all users."""
-    folder = step.render(tool.folder.rstrip("/"))
-    if "{{" in tool.folder and {"", "."} & set(folder.replace("\\", "/").split("/")):
-        raise StrettoError("a part of FileManagerTool's `folder` is empty. Check the values in it.")
+    """With "users/{{ inputs.user }}", no name may open all users' folders, or a part of another's."""
+    template = tool.folder.rstrip("/")
+    folder = step.render(template)
+    parts = folder.replace("\\", "/").split("/")
+    written = re.sub(r"\{\{.*?\}\}", "", template, flags=re.DOTALL).replace("\\", "/").split("/")
+    if "{{" in template and ({"", "."} & set(parts) or len(parts) > len(written)):
+        raise StrettoError(
+            "a value in FileManagerTool's `folder` is empty, or holds a slash. Give each level a value of its own."
+        )
     return folder
+
+
+def _joined(*parts: str) -> str:
+    return "/".join(filter(None, (part.strip("/") for part in parts)))
 
 
 def _file(arguments: dict[str, Any]) -> str:

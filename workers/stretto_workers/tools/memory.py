@@ -4,6 +4,7 @@ from typing import Any
 
 from stretto.storage.namespaces import citation
 from stretto.tools.memory import ExtractionTool, PromptSummaryTool, QueryTool, RagTool, SearchingTool
+from stretto_memory.collections import metadata
 from stretto_workers.pools.prompt import retrieval, text
 from stretto_workers.pools.prompt.instructions import rule_lines
 from stretto_workers.step.actions import Action, parameters, text_or_artifact
@@ -15,7 +16,7 @@ _NAMESPACE = {"artifact_namespace": "The artifact_namespace of the content in me
 _EITHER = _NAMESPACE | {"text": "Or else, the text itself."}
 
 
-def _answer(step: Step, tool: SearchingTool, query: str, sources: Any) -> dict[str, Any]:
+def _answer(step: Step, tool: SearchingTool, query: str, sources: Any, where: Any) -> dict[str, Any]:
     return retrieval.answer(
         step,
         query,
@@ -27,15 +28,16 @@ def _answer(step: Step, tool: SearchingTool, query: str, sources: Any) -> dict[s
         system="\n".join(rule_lines(tool.rules)),
         max_tokens=tool.max_tokens,
         params=tool.params,
-        where=step.value(tool.where),
+        where=where,
     )
 
 
 @executes(QueryTool)
 def query(tool: QueryTool, step: Step) -> list[Action]:
     def call(step: Step, arguments: dict[str, Any]) -> Any:
-        source = step.memory.resolve(arguments["artifact_namespace"])
-        return _answer(step, tool, arguments["query"], source)["answer"]
+        where = metadata.checked(step.value(tool.where), "where")
+        source, where = step.memory.resolve_filtered(arguments["artifact_namespace"], where)
+        return _answer(step, tool, arguments["query"], source, where)["answer"]
 
     description = "Answer a question about content that is stored in memory."
     return [Action("query", description, parameters(_QUESTION | _NAMESPACE), call)]
@@ -44,7 +46,7 @@ def query(tool: QueryTool, step: Step) -> list[Action]:
 @executes(RagTool)
 def rag(tool: RagTool, step: Step) -> list[Action]:
     def call(step: Step, arguments: dict[str, Any]) -> dict[str, Any]:
-        found = _answer(step, tool, arguments["query"], step.value(tool.sources))
+        found = _answer(step, tool, arguments["query"], step.value(tool.sources), step.value(tool.where))
         return found | {"sources": list(dict.fromkeys(map(citation, found["sources"])))}
 
     return [Action(tool.name, tool.description, parameters(_QUESTION), call)]

@@ -1,5 +1,6 @@
 """A structure as a tool: a sub-agent."""
 
+from collections.abc import Collection
 from typing import Any
 from urllib.parse import quote
 
@@ -39,12 +40,20 @@ def structure_actions(tool: StructureRunTool, step: Step) -> list[Action]:
     if isinstance(structure, PythonWorkflow):  # its signature says more than templates can
         function = functions.registered.get(str(structure.function))
         typed = function and parameters.schema_of(function, {})
+    must_have = set(required)
+    required, optional = (
+        [name for name in names if name not in tool.inputs] for names in (required, optional)
+    )
+    typed = typed and _without(typed, tool.inputs)
     args = ["input"] if count == 1 else [f"input_{place}" for place in range(1, count + 1)]
-    args = [f"{name}_" if name in (*required, *optional) else name for name in args]
+    args = [f"{name}_" if name in (*required, *optional, *tool.inputs) else name for name in args]
 
     def call(step: Step, arguments: dict[str, Any]) -> Any:
         given, mentioned = _with_handles(step, arguments)
         positional = [given.pop(name) for name in args]
+        given = {name: value for name, value in given.items() if name not in tool.inputs}
+        bound = step.value(tool.inputs)  # None leaves an optional one to its default
+        given |= {name: value for name, value in bound.items() if value is not None or name in must_have}
         if isinstance(structure, str):
             return calls.run_remotely(step, str(tool.remote), structure, given, positional)
         return Child(structure, given | ({HANDLES: mentioned} if mentioned else {}), positional)
@@ -53,6 +62,12 @@ def structure_actions(tool: StructureRunTool, step: Step) -> list[Action]:
     fields = {name: {"type": "string"} for name in args} | dict.fromkeys([*required, *optional], _ANY_INPUT)
     schema = object_of(fields) | {"required": [*args, *required]}
     return [Action(tool.name, tool.description, typed or schema, call)]
+
+
+def _without(schema: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    properties = {name: part for name, part in schema.get("properties", {}).items() if name not in names}
+    required = [name for name in schema.get("required", ()) if name not in names]
+    return schema | {"properties": properties, "required": required}
 
 
 def _remote_needs(step: Step, remote: str, name: str) -> tuple[list[str], list[str], int]:
@@ -80,7 +95,8 @@ def needs_of(structure: Structure) -> tuple[list[str], list[str], int]:
 def _with_handles(step: Step, arguments: dict[str, Any]) -> tuple[dict[str, Any], list[Artifact]]:
     """A value that is just a reference becomes the handle. Other handles that are named go along."""
     text = repr(arguments)
-    mentioned = list(dict.fromkeys(handle for handle in grants.handles(step) if handle.namespace in text))
+    named = dict.fromkeys(handle for handle in grants.handles(step) if handle.namespace in text)
+    mentioned = [handle for handle in named if grants.is_whole(step, handle)]
     by_name = {name: handle for handle in mentioned[::-1] for name in (handle.namespace, repr(handle))}
 
     def swapped(value: Any) -> Any:

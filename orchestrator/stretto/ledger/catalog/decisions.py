@@ -1,11 +1,12 @@
 """Who approved, rejected, answered, cancelled or resumed what. The record is kept when its run is gone."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
 
+from stretto.ledger.catalog.belongings import Owner
 from stretto.ledger.connection.connection import Connection
 from stretto.ledger.protocol import Result
 from stretto.ledger.schema import keys
@@ -50,30 +51,24 @@ class Decisions:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def find(self, tenant: str | None, tags: Mapping[str, str], since: int = 0) -> Iterator[Decision]:
+    def find(self, wanted: Owner, since: int = 0) -> Iterator[Decision]:
         """Oldest first. `since` is in milliseconds."""
-        return (decision for page in self._pages(tenant, tags, since) for decision in page.values())
+        return (decision for page in self._pages(wanted, since) for decision in page.values())
 
-    def forget(self, tenant: str | None, tags: Mapping[str, str]) -> int:
+    def forget(self, wanted: Owner) -> int:
         """Remove those that match, and say how many."""
         count = 0
-        for page in filter(None, self._pages(tenant, tags, 0)):
+        for page in filter(None, self._pages(wanted, 0)):
             self._connection.move("forget_decisions", Result, {"ids": list(page)})
             count += len(page)
         return count
 
-    def _pages(
-        self, tenant: str | None, tags: Mapping[str, str], since: int
-    ) -> Iterator[dict[str, Decision]]:
-        facets = [f"tag:{name}={value}" for name, value in tags.items()]
-        index = keys.DECIDED + next(iter(facets), f"tenant={tenant}" if tenant else "")
+    def _pages(self, wanted: Owner, since: int) -> Iterator[dict[str, Decision]]:
         after = f"[{max(since, 0):011x}"
-        while page := self._page(index, after):
+        while page := self._page(keys.DECIDED + wanted.facet, after):
             after = f"({max(page)}"
             yield {
-                id: found
-                for id, found in page.items()
-                if found and tenant in (None, found.tenant) and tags.items() <= found.tags.items()
+                id: found for id, found in page.items() if found and wanted.matches(found.tenant, found.tags)
             }
 
     def _page(self, index: str, after: str) -> dict[str, Decision | None]:

@@ -92,6 +92,11 @@ SPEAKERS = "{stretto}:speakers:"  # + conversation: the members that have or wan
 HANDLE = "{stretto}:handle:"  # + namespace: the handle of an off-prompt output
 CACHE = "{stretto}:cache:"  # + digest + tenant: the member that has made that output, or is making it
 
+# What runs left behind. An *entry* is a `belongings.Thing` with an `Owner`, as JSON.
+OWNERS = "{stretto}:owners:"  # + a thing's digest: the set of its entries
+OWNED = "{stretto}:owned:"  # + a tenant's or a tag's facet, as for INDEX: the set of its entries
+ERASING = "{stretto}:erasing"  # the set of each `Owner` whose erasure has begun and not ended
+
 # Decisions. An id starts with the time, in hex.
 DECISIONS = "{stretto}:decisions"  # a hash from an id to a `decisions.Decision`
 DECIDED = "{stretto}:decided:"  # + a facet, as for INDEX: the ids of its decisions, in order

@@ -1,10 +1,15 @@
 -- The record of decisions. Each is listed under no facet, its run's tenant and each of its tags.
 
-function index_decision(id, decision, listed)
-  local facets = { '', decision.tenant and 'tenant=' .. decision.tenant or nil }
-  for name, value in pairs(decision.tags and cjson.decode(decision.tags) or {}) do
+function owner_facets(tenant, tags)
+  local facets = { tenant and 'tenant=' .. tenant or nil }
+  for name, value in pairs(tags or {}) do
     facets[#facets + 1] = 'tag:' .. name .. '=' .. value
   end
+  return facets
+end
+
+function index_decision(id, decision, listed)
+  local facets = { '', unpack(owner_facets(decision.tenant, decision.tags and cjson.decode(decision.tags))) }
   for _, facet in ipairs(facets) do
     if listed then
       redis.call('ZADD', KEY.DECIDED .. facet, 0, id)

@@ -16,5 +16,18 @@ class Bucket(S3Store):
                     if name := (entry.get("Prefix") or entry["Key"]).removeprefix(prefix):
                         yield name
 
+    def remove(self, path: str) -> int:
+        count = len(self.list(path))
+        self.delete(path)
+        with self._faults(path):
+            key = self._root + path
+            found = self._client.list_objects_v2(Bucket=self.bucket, Prefix=key, MaxKeys=1).get(
+                "Contents", ()
+            )
+            if any(entry["Key"] == key for entry in found):
+                self._client.delete_object(Bucket=self.bucket, Key=key)
+                count += 1
+        return count
+
 
 open_bucket = functools.lru_cache(16)(Bucket)  # a client is slow to make

@@ -1,9 +1,12 @@
-"""The folder or bucket that FileManagerTool cannot leave."""
+"""The files under `files_url`, and the part of them that one FileManagerTool cannot leave."""
 
+import hashlib
 import os
+import re
+import shutil
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Protocol
 from urllib.parse import unquote
@@ -13,6 +16,7 @@ from stretto_drivers.errors import ConfigError, StrettoError
 from stretto_memory.blobs import FolderStore
 from stretto_memory.errors import NotInMemory
 
+TENANTS = "_tenants"  # holds a folder for each, and no tool reaches into it from outside
 MAX_PATH_BYTES = 900  # with a prefix, within S3's 1,024
 
 
@@ -27,6 +31,9 @@ class FileStore(Protocol):
 
     def put(self, path: str, source: IO[bytes], /) -> None:
         """Write the file whole or not at all."""
+
+    def remove(self, path: str, /) -> int:
+        """Remove a file, or a folder with all that it holds, and say how many files that was."""
 
 
 def inside(path: str) -> str:
@@ -47,26 +54,40 @@ def _outside(path: str) -> StrettoError:
     return StrettoError(f'"{path[:200]}" is outside the folder. Give a relative path, such as "notes/a.txt".')
 
 
+def tenant_folder(tenant: str) -> str:
+    """Two names never share one, even on a disk that ignores letter case."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9_-]*", tenant):
+        return f"{TENANTS}/{tenant}"
+    legible = re.sub(r"[^a-z0-9_-]+", "-", tenant.lower())[:40]
+    return f"{TENANTS}/{legible}~{hashlib.sha256(tenant.encode()).hexdigest()[:24]}"
+
+
+def is_reachable(config: Config) -> bool:
+    """Whether this host has the files."""
+    return (root := _root(config)) is None or root.locate("").is_dir()
+
+
 def open_file_store(config: Config, folder: str) -> FileStore:
     if (root := _root(config)) is None:
-        from stretto_workers.tools.bucket import open_bucket  # boto3 is slow to import
+        from stretto.storage.bucket import open_bucket  # boto3 is slow to import
 
         return open_bucket(f"{str(config.files_url).rstrip('/')}/{inside(folder)}")
     return _Folder(root.locate(inside(folder)))
 
 
-def is_private(config: Config, folder: str, path: str) -> bool:
-    """Whether `path` of that folder's store lies in one of the `private_folders`, wherever links lead."""
+def lies_in(config: Config, path: str, folders: Iterable[str]) -> bool:
+    """Whether `path` is in one of the `folders`, wherever links lead. All are relative to `files_url`."""
     root = _root(config)
     locate = root.locate if root else Path
-    place = locate(inside(f"{inside(folder) or '.'}/{path}"))
-    return any(_lies_in(place, locate(inside(each)), bool(root)) for each in config.private_folders)
+    return any(_lies_in(locate(path), locate(inside(each)), bool(root)) for each in folders)
 
 
 def _lies_in(place: Path, folder: Path, on_disk: bool) -> bool:
     if on_disk and folder.exists():  # the disk may take a name in any case
         return any(os.path.exists(each) and each.samefile(folder) for each in (place, *place.parents))
-    return place.is_relative_to(folder)
+    return Path(str(place).lower() if on_disk else place).is_relative_to(
+        str(folder).lower() if on_disk else folder
+    )
 
 
 def _root(config: Config) -> "_Folder | None":
@@ -113,6 +134,23 @@ class _Folder:
             mode = stat.S_IMODE(file.stat().st_mode) if file.exists() else 0o644
             FolderStore(file.parent).put(file.name, source)
             file.chmod(mode)  # a blob is for its owner alone, but these files are for people
+
+    def remove(self, path: str) -> int:
+        found = self.locate(path)
+        with _explained(path):
+            if found.is_dir():
+                count = sum(len(names) for _, _, names in os.walk(found))
+                shutil.rmtree(found)
+                return count
+            existed = found.is_file()
+            if existed:
+                found.unlink()
+            for folder in found.parents:  # its name may be a user's
+                if folder == self._root or (folder.is_dir() and any(folder.iterdir())):
+                    break
+                with suppress(OSError):
+                    folder.rmdir()
+        return int(existed)
 
 
 @contextmanager
