@@ -10,7 +10,7 @@ KEY_PREFIX = "stored:"  # of the keys of `structure` by which a definition's tem
 
 # Not a dataclass, which encoders would turn into a dict.
 class Stored:
-    """A namespace or a collection of the run's tenant, in the inputs or in a definition. Tasks see an `Artifact`."""
+    """A namespace or a collection of the run's tenant, for inputs and definitions. Tasks see its handle."""
 
     def __init__(self, name: str) -> None:
         if not isinstance(name, str):

@@ -48,7 +48,7 @@ def acme(cluster):
 
 @pytest.fixture
 def ask(acme, provider):
-    """Runs an agent for a user. Its model makes `calls`, a tool's name with its arguments, and repeats the results."""
+    """Runs an agent for a user. Its model calls those of `calls` that it is offered, and repeats the results."""
 
     def ask(agent, calls, inputs=None, message="Hello.", user="mallory"):
         def model(request):
@@ -164,7 +164,11 @@ def _search(where):
         [MapTask("each", ["{{ inputs.who }}"], _search("{{ item }}"))],
         [RetrievalTask("r", "{{ args[0] }}", "{{ inputs.who }}")],
         [StructureRunTask("s", Workflow("w", [_search("{{ inputs.x }}")]), {"x": "{{ inputs.who }}"}, ["q"])],
-        [PromptTask("p", tools=[StructureRunTool("t", "T", Agent("t", conversation="{{ inputs.who }}"))])],
+        [
+            PromptTask(
+                "p", "Go.", tools=[StructureRunTool("t", "T", Agent("t", conversation="{{ inputs.who }}"))]
+            )
+        ],
     ],
 )
 def test_a_deciding_input_that_the_caller_lacks_is_refused_at_submit(acme, tasks):
