@@ -27,7 +27,7 @@ from stretto_memory.collections.indexing import Given
 from stretto_memory.locks import file_locks
 from stretto_memory.memory import TaskMemory
 from stretto_memory.vectors import open_vectors
-from stretto_memory.vectors.base import HybridQuery
+from stretto_memory.vectors.base import Query
 from stretto_memory.windows import Window
 
 
@@ -35,7 +35,7 @@ class LocalEmbedder:
     """The default local model, with the window that a worker gives it."""
 
     def __init__(self, home):
-        self.model = LOCAL_MODELS["embedding"].model
+        self.alias, self.model = "embedding", LOCAL_MODELS["embedding"].model
         driver = self.driver = open_driver("embedding", ModelConfig(provider="local", model=self.model), home)
         self.window = Window(driver.window_tokens(), 2 * driver.chunk_chars, driver.count_tokens)
         self.max_batch, self.max_batch_bytes = 1, driver.max_batch_bytes  # one at a time, nothing is padded
@@ -47,6 +47,7 @@ class LocalEmbedder:
 class RandomEmbedder:
     """Synthetic vectors of the default model's size. An exact search costs the same whatever they are."""
 
+    alias = "embedding"
     model, window, max_batch, max_batch_bytes = "random", Window.estimated(2048), 256, 10**6
 
     def embed(self, texts, artifact):
@@ -75,10 +76,10 @@ class Setup:
 def recall(home, path):
     data, setup, embedder = json.loads(Path(path).read_text()), Setup(home), LocalEmbedder(home)
     collection = setup.fill("set", data["documents"], embedder)
-    head, shares = collection._head(), {"vectors": [], "BM25": [], "hybrid": []}
+    head, shares = collection.catalog.head().live, {"vectors": [], "BM25": [], "hybrid": []}
 
     def alone(dense, sparse):
-        found = setup.vectors.hybrid.search(head.index, HybridQuery(dense, sparse, [], [], CANDIDATES))
+        found = setup.vectors.search(head.index, Query(CANDIDATES, dense, sparse))
         return [each.payload for each in found]
 
     for query in data["queries"]:
@@ -88,10 +89,14 @@ def recall(home, path):
         for way, hits in zip(
             shares, (alone(vector, None), alone(None, words.query_vector(text)), hybrid), strict=True
         ):
-            shares[way].append(len({hit["source"] for hit in hits[:5]} & relevant) / len(relevant))
+            shares[way].append(
+                [len({hit["source"] for hit in hits[:k]} & relevant) / len(relevant) for k in (1, 5)]
+            )
     print(f"{len(data['documents'])} documents, {head.chunks} chunks, {len(data['queries'])} queries")
     for way, each in shares.items():
-        print(f"recall@5, {way}: {statistics.mean(each):.4f}")
+        print(
+            "{}: recall@1 {:.4f}, recall@5 {:.4f}".format(way, *map(statistics.mean, zip(*each, strict=True)))
+        )
 
 
 def growth(home):
@@ -106,7 +111,7 @@ def growth(home):
 
     sizes = {
         size: setup.fill(str(size), {str(n): text(80) for n in range(size)}, embedder)
-        for size in (100, 10_000)
+        for size in (2000, 20_000)
     }
     for where in ({}, {"team": 1}):
         costs = {size: [] for size in sizes}
@@ -116,10 +121,21 @@ def growth(home):
                 start = time.process_time()
                 assert len(collection.search(query, vector, embedder.model, where, 5)[0]) == 5
                 costs[size].append(1000 * (time.process_time() - start))
-        small, large = (statistics.median(each[1:]) for each in costs.values())
-        print(
-            f"where={where}: {small:.0f} ms of CPU for 100, {large:.0f} ms for 10,000: {large / small:.2f} times"
-        )
+        report(f"a search, where={where}", [statistics.median(each[1:]) for each in costs.values()])
+    costs = {size: [] for size in sizes}
+    for n in range(400):  # enough for Qdrant to compact twice
+        for size, collection in sizes.items():
+            given, start = Given(f"new {n}", setup.upload(text(80))), time.process_time()
+            collection.put([given], embedder)
+            costs[size].append(1000 * (time.process_time() - start))
+    report("a put", [statistics.mean(each) for each in costs.values()])
+
+
+def report(what, costs):
+    small, large = costs
+    print(
+        f"{what}: {small:.1f} ms of CPU at 2,000 documents, {large:.1f} ms at 20,000: {large / small:.2f} times"
+    )
 
 
 if __name__ == "__main__":

@@ -2,10 +2,15 @@
 
 An index belongs to a folder of the blob store and goes with it. Its record there is written before its
 first vector, so no vector is ever without a record by which to delete it.
+
+A cached index has a folder of its own, which any run with that content may use. Each run notes its use there,
+with its tags, and in its own folder, so that the index is found when the run is deleted or erased.
 """
 
 import functools
 import hashlib
+import io
+import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
@@ -18,16 +23,20 @@ from stretto_memory.artifacts import Artifact
 from stretto_memory.blobs import BlobStore
 from stretto_memory.errors import NotInMemory
 from stretto_memory.locks import Locks
-from stretto_memory.vectors.base import Index, VectorStore
+from stretto_memory.vectors.base import Index, Point, VectorStore, point_id
 from stretto_memory.windows import Window
 
 CACHE = "cache"
+_NOTED_EVERY = 3600  # seconds, while one run keeps using an index
 
 
 class Embedder(Protocol):
     @property
     def model(self) -> str:
         """Differs whenever the vectors would."""
+
+    @property
+    def alias(self) -> str: ...
 
     @property
     def chunk_chars(self) -> int: ...
@@ -54,7 +63,17 @@ class IndexRecord(records.Record, frozen=True):
 
     @property
     def index(self) -> Index:
-        return Index(self.id, self.model)
+        return Index(self.id, self.model, self.dimensions)
+
+
+class Owner(records.Record, frozen=True):
+    """Whose run it was that left something behind."""
+
+    prefix: str = ""
+    tags: dict[str, str] = {}
+
+    def covers(self, other: "Owner") -> bool:
+        return self.prefix == other.prefix and self.tags.items() <= other.tags.items()
 
 
 def digest_of(*parts: object) -> str:
@@ -63,8 +82,9 @@ def digest_of(*parts: object) -> str:
 
 class Indexes:
     def __init__(
-        self, blobs: BlobStore, vectors: Callable[[], VectorStore], locks: Locks, abort: Abort
+        self, blobs: BlobStore, vectors: Callable[[], VectorStore], locks: Locks, abort: Abort, owner: Owner
     ) -> None:
+        self._owner = owner
         self._abort = abort
         self._blobs = blobs
         self._open_vectors = vectors
@@ -81,11 +101,10 @@ class Indexes:
             folder, artifact.digest, artifact.mime, artifact.private, embedder.model, embedder.chunk_chars
         )
         if cached:
+            self._note_use(name, folder=artifact.key.rpartition("/")[0])
             folder = f"{CACHE}/{name}"
         key = f"{folder}/indexes/{name}"
         if record := self._complete(key):
-            if cached:
-                records.write(self._blobs, key, record)  # the time of writing is the time of last use
             return record
         with self._locks(name):
             return self._complete(key) or self._build(folder, key, name, artifact, embedder)
@@ -97,15 +116,42 @@ class Indexes:
                 self.vectors.drop(record.index)
         self._blobs.delete(folder)
 
+    def drop_used_by(self, folder: str) -> None:
+        """Remove the cached indexes that a run has used. Any other run that wants one builds it again."""
+        for name in {key.split("/")[-2] for key in self._blobs.list(f"{folder}/cached")}:
+            self.drop(f"{CACHE}/{name}")
+
+    def erase(self, owner: Owner) -> int:
+        """Remove the cached indexes that such an owner has used, and say how many."""
+        folders = set()
+        for key in self._blobs.list(CACHE):
+            folder, is_use, _ = key.partition("/uses/")
+            if is_use and (user := records.read(self._blobs, key, Owner)) and owner.covers(user):
+                folders.add(folder)
+        for folder in folders:
+            self.drop(folder)
+        return len(folders)
+
     def sweep(self, unused_since: float) -> int:
-        dropped = 0
-        for key, used in self._blobs.list(CACHE).items():
-            folder = key.partition("/indexes/")[0]
+        dropped, old = 0, dict[str, list[str]]()
+        for key, written in self._blobs.list(CACHE).items():
+            if written < unused_since:
+                old.setdefault("/".join(key.split("/")[:2]), []).append(key)
+        for folder, keys in old.items():
             # Asked again, as a long sweep's listing grows stale.
-            if used < unused_since and self._blobs.list(folder).get(key) == used:
+            if max(self._blobs.list(folder).values(), default=0) < unused_since:
                 self.drop(folder)
                 dropped += 1
+            for use in (key for key in keys if "/uses/" in key):
+                self._blobs.delete(use.rpartition("/")[0])
         return dropped
+
+    def _note_use(self, name: str, folder: str) -> None:
+        """No key is written twice: some stores allow one write a second to a key."""
+        use = digest_of(folder, time.time() // _NOTED_EVERY)
+        if not records.read(self._blobs, key := f"{CACHE}/{name}/uses/{use}/owner", Owner):
+            self._blobs.put(f"{folder}/cached/{name}/{use}", io.BytesIO())
+            records.write(self._blobs, key, self._owner)
 
     def _complete(self, key: str) -> IndexRecord | None:
         record = records.read(self._blobs, key, IndexRecord)
@@ -122,13 +168,20 @@ class Indexes:
             self.vectors.drop(earlier.index)
         for batch in chunks.batches(texts[done:], embedder.max_batch, embedder.max_batch_bytes):
             vectors = embedder.embed(batch, artifact)
-            record = msgspec.structs.replace(record, dimensions=len(vectors[0]))
-            records.write(self._blobs, key, record)
-            self.vectors.add(record.index, done, batch, vectors)
+            if not (record.dimensions and records.read(self._blobs, key, IndexRecord)):
+                record = msgspec.structs.replace(record, dimensions=len(vectors[0]))
+                records.write(self._blobs, key, record)
+            numbered = enumerate(zip(batch, vectors, strict=True), done)
+            points = [
+                Point(point_id(name, at), vector, {"position": at, "text": text})
+                for at, (text, vector) in numbered
+            ]
+            self.vectors.add(record.index, points)
             done += len(batch)
         try:
             artifact.open().close()
         except NotInMemory:  # it was deleted meanwhile, and its text must not stay behind
+            self.vectors.drop(record.index)
             self.drop(folder)
             raise
         if self.vectors.count(record.index) != record.chunks:

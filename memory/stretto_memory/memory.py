@@ -3,7 +3,7 @@
 import math
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
 from stretto_drivers.abort import Abort
@@ -11,10 +11,10 @@ from stretto_drivers.errors import PassingError, StrettoError
 from stretto_memory import artifacts, loaders, names, records
 from stretto_memory.artifacts import Artifact
 from stretto_memory.blobs import BlobStore
-from stretto_memory.collections import collection
-from stretto_memory.indexes import Embedder, Indexes, IndexRecord, digest_of
+from stretto_memory.collections import catalog, collection
+from stretto_memory.indexes import Embedder, Indexes, IndexRecord, Owner, digest_of
 from stretto_memory.locks import Locks
-from stretto_memory.vectors.base import VectorStore
+from stretto_memory.vectors.base import Query, VectorStore
 
 MAX_NAMESPACE_CHARS = 200
 _NAMED = "named"
@@ -36,6 +36,7 @@ class Hit(NamedTuple):
 
 class _NamespaceRecord(records.Record, frozen=True):
     artifact: dict[str, Any]
+    owner: Owner | None = None
 
 
 def is_named(artifact: Artifact) -> bool:
@@ -56,16 +57,19 @@ class TaskMemory:
         *,
         prefix: str = "",
         abort: Abort | None = None,
+        tags: Mapping[str, str] | None = None,
     ) -> None:
         """`vectors` is called when they are first needed. `locks` must hold across all who share them.
 
         Each `prefix` has namespaces and collections of its own, and cannot name those of another.
+        What is stored carries `tags`, by which `erase` finds it.
         """
         self._blobs = blobs
         self._locks = locks
         self._prefix = prefix
         self._abort = abort or Abort()
-        self._indexes = Indexes(blobs, vectors, locks, self._abort)
+        self._owner = Owner(prefix, dict(tags or {}))
+        self._indexes = Indexes(blobs, vectors, locks, self._abort, self._owner)
         self.names = names.Names(blobs, prefix)
 
     def collection(self, name: str) -> collection.StoredCollection:
@@ -78,10 +82,9 @@ class TaskMemory:
                     f'"{name}" is a namespace. Delete it, or give the collection another name.'
                 )
 
-        stores = collection.Stores(
-            self._blobs, lambda: self._indexes.vectors.hybrid, self._locks, self.names, self._abort
-        )
-        return collection.StoredCollection(stores, name, self._prefix, check_name)
+        stores = catalog.Stores(self._blobs, lambda: self._indexes.vectors, self._locks, self._abort)
+        listed = catalog.Catalog(stores, name, f"{collection.FOLDER}/{digest_of(self._prefix, name)}")
+        return collection.StoredCollection(listed, self.names, self._owner.tags, check_name)
 
     def collections(self) -> list[str]:
         return self.names.all(names.COLLECTION)
@@ -119,7 +122,7 @@ class TaskMemory:
                 self._check_readable(new)
             if not old:
                 self.names.add(names.NAMESPACE, namespace)
-            records.write(self._blobs, f"{folder}/record", _NamespaceRecord(new.fields()))
+            records.write(self._blobs, f"{folder}/record", _NamespaceRecord(new.fields(), self._owner))
             self._drop_versions(folder, keep=new.key)
         return new
 
@@ -192,15 +195,36 @@ class TaskMemory:
                     f'the query has {len(vector)} dimensions, but "{namespace}" was embedded by '
                     f"{record.model} in {record.dimensions}. Use that model, or rename the new one."
                 )
-            matches = self._indexes.vectors.search(record.index, vector, min(limit, record.chunks))
+            matches = self._indexes.vectors.search(record.index, Query(min(limit, record.chunks), vector))
             if not matches:
                 raise PassingError(f'the index of "{namespace}" was removed during the search.')
-            hits += [Hit(place, *match) for match in matches]
+            hits += [Hit(place, payload["position"], payload["text"], score) for payload, score in matches]
         return sorted(hits, key=lambda hit: (-hit.score, hit.source, hit.position))[:limit]
 
     def expire_run(self, run_id: str) -> None:
         """Remove a run's blobs and their vectors. Safe to repeat."""
         self.drop(artifacts.run_folder(run_id))
+
+    def drop_cache_of(self, run_id: str) -> None:
+        """Remove the cached indexes that a run has used. Call it before `expire_run`."""
+        self._indexes.drop_used_by(artifacts.run_folder(run_id))
+
+    def erase(self, tags: Mapping[str, str]) -> dict[str, int]:
+        """Remove what carries all of `tags`, and count it. With no tags, remove all that this prefix has."""
+        owner = Owner(self._prefix, dict(tags))
+        counts = {"namespaces": 0, "documents": 0, "indexes": self._indexes.erase(owner)}
+        for name in self.names.all(names.NAMESPACE):
+            record = records.read(self._blobs, f"{self._folder(name)}/record", _NamespaceRecord)
+            if not tags or (record and record.owner and owner.covers(record.owner)):
+                self.delete(name)
+                counts["namespaces"] += 1
+        for each in map(self.collection, self.collections()):
+            counts["documents"] += each.erase(tags) if tags else len(each.entries())
+            if not tags:
+                each.delete()
+        if not tags:
+            self.names.clear()
+        return counts
 
     def drop(self, folder: str) -> None:
         """Remove the blobs in a folder, and their vectors."""

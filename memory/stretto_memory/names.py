@@ -27,6 +27,9 @@ class Names:
         self._blobs.put(f"{self._root}/{_DELETED}/{digest_of(name)}", io.BytesIO())
         self._blobs.delete(self._entry(kind, name))
 
+    def clear(self) -> None:
+        self._blobs.delete(self._root)
+
     def all(self, kind: str) -> list[str]:
         contents = map(self._read, self._blobs.list(f"{self._root}/{kind}"))
         return sorted(content.decode() for content in contents if content)

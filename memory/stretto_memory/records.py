@@ -9,7 +9,7 @@ from stretto_drivers.errors import StrettoError
 from stretto_memory.blobs import BlobStore
 from stretto_memory.errors import NotInMemory
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
@@ -29,8 +29,8 @@ def read(blobs: BlobStore, key: str, kind: type[R]) -> R | None:
             data = stream.read()
     except NotInMemory:
         return None
-    if (found := msgspec.json.decode(data, type=Record).format) != FORMAT:
+    if (found := msgspec.json.decode(data, type=Record).format) > FORMAT:
         raise StrettoError(
-            f'"{key}" is in memory format {found}, and this version reads format {FORMAT}. Upgrade Stretto.'
+            f'"{key}" is in memory format {found}, and this version reads up to {FORMAT}. Upgrade Stretto.'
         )
     return msgspec.json.decode(data, type=kind)

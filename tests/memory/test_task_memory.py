@@ -25,7 +25,7 @@ class Words:
     def __init__(self, model="words", dimensions=256, chunk_chars=60, max_batch=64, max_batch_bytes=10**6):
         vars(self).update(locals())
         self.window = Window.estimated(chunk_chars)
-        self.calls = []
+        self.alias, self.calls = model, []
         self.before_call = lambda: None
 
     def embed(self, texts, artifact):
@@ -45,9 +45,9 @@ SECTIONS = [f"Section {number} is about filing and other matters." for number in
 MANUAL = "\n\n".join([*SECTIONS, "The spare key lies under the blue flowerpot."])
 
 
-def memory_in(home):
+def memory_in(home, **options):
     return TaskMemory(
-        FolderStore(home / "blobs"), lambda: open_vectors(None, "", home), file_locks(home / "l")
+        FolderStore(home / "blobs"), lambda: open_vectors(None, "", home), file_locks(home / "l"), **options
     )
 
 
@@ -177,11 +177,43 @@ def test_a_sweep_takes_only_cached_indexes_that_were_not_used(memory, in_run, tm
     memory.search([used, unused, named], "x", embedder)
     for path in (tmp_path / "blobs").rglob("*"):
         os.utime(path, (0, time.time() - 7200))
-    memory.search([used], "x", embedder)
+    memory.search([Source(in_run("b", "used"), cached=True)], "x", embedder)
     assert memory.sweep(3600) == 1
     embedder.calls.clear()
     memory.search([used, unused, named], "x", embedder)
     assert embedder.calls == [["unused"]]
+
+
+def test_no_search_writes_a_key_that_an_earlier_one_wrote(memory, in_run, monkeypatch):
+    sources = [Source(in_run(run, MANUAL), cached=True) for run in "aabb"]
+    written, put = [], FolderStore.put
+    monkeypatch.setattr(
+        FolderStore, "put", lambda self, key, data: (written.append(key), put(self, key, data))
+    )
+    for source in sources:
+        index(memory, source, Words(max_batch=10))
+    assert written and len(written) == len(set(written))
+
+
+def test_a_deleted_runs_cached_index_goes_with_it(memory, in_run, tmp_path):
+    for run in "ab":
+        index(memory, Source(in_run(run, f"text of {run}"), cached=True), Words())
+    memory.drop_cache_of("a")
+    memory.expire_run("a")
+    assert len(shards(tmp_path)) == len(list(tmp_path.glob("blobs/cache/*"))) == 1
+
+
+def test_erase_finds_what_a_tagged_run_left_after_the_run_has_expired(in_run, tmp_path):
+    for tenant, user in (("acme", "erin"), ("acme", "omar"), ("other", "erin")):
+        memory = memory_in(tmp_path, prefix=tenant, tags={"user": user, "plan": "free"})
+        index(memory, Source(in_run("a", f"{tenant} {user}"), cached=True), Words())
+        index(memory, Source(memory.store(user, b"notes", "text/plain")), Words())
+        memory.expire_run("a")
+    acme = memory_in(tmp_path, prefix="acme")
+    assert acme.erase({"user": "erin"}) == {"namespaces": 1, "documents": 0, "indexes": 1}
+    assert (acme.find("erin"), acme.find("omar").text(), len(shards(tmp_path))) == (None, "notes", 4)
+    assert acme.erase({}) == {"namespaces": 1, "documents": 0, "indexes": 1}
+    assert len(list(tmp_path.glob("blobs/names/*"))) == 1 and memory.find("erin")
 
 
 def test_workers_that_want_one_file_at_the_same_moment_embed_it_once(in_run, tmp_path):
@@ -243,8 +275,8 @@ def test_empty_content_has_no_hits_and_an_empty_query_is_refused(memory, in_run)
 def test_a_namespace_in_a_later_format_is_refused_and_left_alone(memory, tmp_path):
     artifact = memory.store("notes", b"kept", "text/plain")
     [record] = tmp_path.glob("blobs/named/*/record")
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 2}))
-    with pytest.raises(StrettoError, match=r"format 2.*Upgrade"):
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 99}))
+    with pytest.raises(StrettoError, match=r"format 99.*Upgrade"):
         memory.store("notes", b"other", "text/plain")
     assert artifact.text() == "kept"
 

@@ -17,7 +17,8 @@ def _serve(local, name, action, body):
         case [] if local.collection_exists(name):
             return 409, None
         case []:
-            return 200, local.create_collection(name, models.CreateCollection(**body).vectors)
+            ask = models.CreateCollection(**body)
+            return 200, local.create_collection(name, ask.vectors, ask.sparse_vectors)
         case ["index"]:
             return 200, done  # local mode has no payload indexes
         case ["points"]:
@@ -26,10 +27,24 @@ def _serve(local, name, action, body):
             return 200, local.count(name, models.CountRequest(**body).filter)
         case ["points", "delete"]:
             return 200, local.delete(name, models.FilterSelector(**body))
+        case ["points", "scroll"]:
+            ask = models.ScrollRequest(**body)
+            points, after = local.scroll(
+                name, ask.filter, ask.limit, offset=ask.offset, with_vectors=ask.with_vector
+            )
+            return 200, {"points": points, "next_page_offset": after}
+        case ["points", "batch"]:
+            return 200, local.batch_update_points(name, models.UpdateOperations(**body).operations)
         case ["points", "query"]:
             ask = models.QueryRequest(**body)
             return 200, local.query_points(
-                name, ask.query, query_filter=ask.filter, limit=ask.limit, with_payload=ask.with_payload
+                name,
+                ask.query,
+                ask.using,
+                ask.prefetch,
+                query_filter=ask.filter,
+                limit=ask.limit,
+                with_payload=ask.with_payload,
             )
     return 404, None
 

@@ -1,29 +1,26 @@
 """One collection: changing its documents, and searching them.
 
-A change hides its new points, writes them, and then commits by one write of the head, which hides the old
-points instead. A search counts only if the head was the same before and after it. So a search sees each
-document whole, whatever the store's own guarantees, and whenever a writer dies.
+A change hides its new points, writes them, and then commits, which hides the old points instead. A search
+counts only if the head was the same before and after it. So a search sees each document whole, whatever the
+store's own guarantees, and whenever a writer dies.
 """
 
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from stretto_drivers.abort import Abort
 from stretto_drivers.errors import StrettoError
-from stretto_memory import records
 from stretto_memory.artifacts import Artifact
-from stretto_memory.blobs import BlobStore
 from stretto_memory.collections import indexing, metadata, words
-from stretto_memory.collections.indexing import Cut, Given
-from stretto_memory.collections.records import Entry, Head, Manifest
-from stretto_memory.errors import LimitExceeded, NotInMemory, Unreadable
+from stretto_memory.collections.catalog import Catalog
+from stretto_memory.collections.indexing import Cut, Given, Outcome, Vectors
+from stretto_memory.collections.records import Entry, Generation, Head, Unfinished
+from stretto_memory.errors import NotInMemory, OtherModel
 from stretto_memory.indexes import Embedder, digest_of
-from stretto_memory.locks import Locks
 from stretto_memory.names import COLLECTION, Names
-from stretto_memory.vectors.base import HybridQuery, HybridStore, Point
+from stretto_memory.vectors.base import PAGE, Filter, Query, groups
 
 MIME = "application/vnd.stretto.collection"
 FOLDER = "collections"
@@ -32,79 +29,98 @@ _TRIES_WITHOUT_LOCK = 2
 _REINDEX = 'Call client.memory.collection("{}").reindex().'
 
 
-class Stores(NamedTuple):
-    blobs: BlobStore
-    vectors: Callable[[], HybridStore]
-    locks: Locks
-    names: Names
-    abort: Abort
+class Access(NamedTuple):
+    """What decides who may find a document. None leaves it as it is."""
 
+    metadata: Mapping[str, Any] | None
+    private: bool | None
+    widens: bool = False  # it is meant for the very content that the document has, and not for a replacement
 
-class Outcome(NamedTuple):
-    failed: dict[str, str]  # the reasons, by id
-    warnings: dict[str, str]
+    def on(self, entry: Entry) -> Entry:
+        about = entry.metadata if self.metadata is None else dict(self.metadata)
+        private = entry.private if self.private is None else self.private
+        if self.widens:
+            return replace(entry, metadata=about, private=private)
+        return replace(
+            entry, metadata=metadata.common(entry.metadata, about), private=private or entry.private
+        )
 
 
 class StoredCollection:
-    def __init__(self, stores: Stores, name: str, prefix: str, check_name: Callable[[], None]) -> None:
-        """`check_name` raises if a new collection may not have this name."""
-        self.name = name
-        self._blobs, self._vectors, self._locks, self._names, self._abort = stores
-        self._folder = f"{FOLDER}/{digest_of(prefix, name)}"
-        self.check_name = check_name
+    def __init__(
+        self, catalog: Catalog, names: Names, tags: Mapping[str, str], check_name: Callable[[], None]
+    ) -> None:
+        """New documents get `tags`. `check_name` raises if a new collection may not have this name."""
+        self.name, self.catalog, self.check_name = catalog.name, catalog, check_name
+        self._names, self._tags = names, dict(tags)
 
     def handle(self) -> Artifact | None:
         """What stands for the collection in a task's sources. Its digest changes whenever a document does."""
-        if not (head := self._head()):
+        if not (head := self.catalog.head()):
             return None
-        key, digest = f"{self._folder}/head", digest_of(head.index, head.manifest)
-        return Artifact(self.name, MIME, 0, key, digest, private=head.private, blobs=self._blobs)
+        key, digest = f"{self.catalog.folder}/head", digest_of(head.live.id, head.revision)
+        private = head.private_documents > 0
+        return Artifact(self.name, MIME, 0, key, digest, private=private, blobs=self.catalog.blobs)
 
     def entries(self) -> dict[str, Entry]:
-        with self._locks(self._folder):
-            return self._entries(self._head())
+        with self.catalog.locked() as head:
+            return self.catalog.entries(head)
 
-    def put(self, documents: Sequence[Given], embedder: Embedder) -> Outcome:
+    def as_of(self, now: int) -> int:
+        """The time to give a call. No change of an earlier call replaces one of a later call."""
+        return max(now, head.as_of if (head := self.catalog.head()) else 0)
+
+    def put(self, documents: Sequence[Given], embedder: Embedder, as_of: int = 0) -> Outcome:
         """Add or replace documents. One that cannot be read is reported, and what its id held stays."""
+        catalog = self.catalog
         self.check_name()
-        cuts, failed = [], {}
-        for given in documents:
-            try:
-                cuts.append(indexing.cut(given, embedder.window, self._abort))
-            except (Unreadable, LimitExceeded) as error:
-                failed[given.id] = str(error)
+        with catalog.locked() as head:
+            earlier = catalog.find(head, (given.id for given in documents))
+        latest = {given.id: given.after(earlier.get(given.id)) for given in documents}
+        if head:
+            self._check_model(head.live, embedder.model)
+        cuts, outcome = indexing.cut_all(latest.values(), embedder.window, catalog.abort)
         if cuts:
-            vectors = indexing.embed(cuts, self._known_vectors(cuts, embedder.model), embedder)
-            with self._locks(self._folder):
-                self._add(cuts, vectors, embedder.model)
-        return Outcome(failed, {each.given.id: each.warning for each in cuts if each.warning})
+            known = self._known_vectors(head.live, cuts, earlier) if head and head.live.chunks else {}
+            vectors = indexing.embed(cuts, known, embedder)
+            with catalog.locked() as head:
+                self._add(head, cuts, vectors, embedder, as_of)
+        return outcome
 
-    def remove(self, ids: Sequence[str]) -> None:
-        with self._locks(self._folder):
-            if head := self._head():
-                entries = self._entries(head)
-                gone = [entries.pop(id).version for id in set(ids) & set(entries)]
-                if gone or head.hidden:
-                    self._commit(head, entries, gone)
+    def set_access(self, access: Mapping[str, Access], as_of: int) -> None:
+        """Change who may find these documents, at once. Nothing is read or embedded."""
+        for ids in groups(access, PAGE):
+            with self.catalog.locked() as head:
+                found = self.catalog.find(head, ids)
+                changed = {id: new for id, old in found.items() if (new := access[id].on(old)) != old}
+                if head and changed:
+                    dated = {id: replace(each, as_of=max(as_of, each.as_of)) for id, each in changed.items()}
+                    self.catalog.commit(head, dated)
 
-    def reset(self) -> list[Given]:
-        """Drop the vectors, and give the documents, to be put again with any model."""
-        with self._locks(self._folder):
-            if not (head := self._head()):
-                return []
-            entries = {id: replace(entry, chunks=None) for id, entry in self._entries(head).items()}
-            self._vectors().drop(head.index)
-            self._commit(replace(head, index=uuid.uuid4().hex, model=None, dimensions=0), entries, [])
-        return [
-            Given(id, self._content(entry), entry.metadata, entry.synced) for id, entry in entries.items()
-        ]
+    def remove(self, ids: Sequence[str], as_of: int | None = None) -> None:
+        for some in groups(ids, PAGE):
+            with self.catalog.locked() as head:
+                found = self.catalog.find(head, some)
+                gone = [id for id, entry in found.items() if as_of is None or entry.as_of <= as_of]
+                if head and gone:
+                    self.catalog.commit(head, dict.fromkeys(gone))
+
+    def erase(self, tags: Mapping[str, str]) -> int:
+        """Remove the documents that have all these tags, with every trace of them, and say how many."""
+        ids = [id for id, entry in self.entries().items() if tags.items() <= entry.tags.items()]
+        self.remove(ids)
+        with self.catalog.locked() as head:  # also with no ids: an earlier call may have died here
+            for each in head.generations if head else ():
+                self.catalog.vectors().purge(each.index)
+        return len(ids)
 
     def delete(self) -> None:
-        with self._locks(self._folder):
-            if head := self._head():
-                self._vectors().drop(head.index)  # first, so that a crash leaves the record that names them
-                self._names.retire(COLLECTION, self.name)
-            self._blobs.delete(self._folder)
+        self.catalog.destroy(lambda: self._names.retire(COLLECTION, self.name))
+
+    def check_model(self, model: str) -> None:
+        """Raises `OtherModel`, so that no query need be paid for to learn that."""
+        if head := self.catalog.head():
+            self._check_model(head.live, model)
 
     def search(
         self,
@@ -117,28 +133,32 @@ class StoredCollection:
     ) -> tuple[list[dict[str, Any]], bool]:
         """Hits for the words of `text`, or for `vector`, or for both; and whether the collection is private."""
 
-        def ask(head: Head) -> list[dict[str, Any]]:
-            self._check_model(head, model, vector)
-            count = min(limit or max(1, int(round(head.chunks * top_pct, 6))), head.chunks)
+        def ask(head: Head | None) -> list[dict[str, Any]]:
+            if not head:
+                raise no_collection(self.name)
+            self._check_model(head.live, model, vector)
+            count = min(limit or max(1, int(round(head.live.chunks * top_pct, 6))), head.live.chunks)
             return self._hits(head, text, vector, where, count) if count else []
 
         for _ in range(_TRIES_WITHOUT_LOCK):
-            head = self._existing_head()
+            hits = ask(head := self.catalog.head())
+            if head and hits and self.catalog.head() == head:
+                return hits, head.private_documents > 0
+            if not hits:
+                break
+        with self.catalog.locked() as head:
             hits = ask(head)
-            if self._head() == head:
-                return hits, head.private
-        with self._locks(self._folder):
-            head = self._existing_head()
-            return ask(head), head.private
+            assert head
+            if head.live.chunks and not hits:
+                self._check_not_lost(head.live)
+            return hits, head.private_documents > 0
 
     def _hits(
         self, head: Head, text: str, vector: list[float] | None, where: Mapping[str, Any], limit: int
     ) -> list[dict[str, Any]]:
-        sparse = words.query_vector(text) if text else None
-        query = HybridQuery(vector, sparse, metadata.keywords(where), head.hidden, max(CANDIDATES, limit))
-        found = self._vectors().search(head.index, query) if all(query.keywords) else []
-        if found is None:
-            raise self._lost()
+        within = metadata.filter_of(where)._replace(hidden=head.unfinished.hidden)
+        query = Query(max(CANDIDATES, limit), vector, words.query_vector(text) if text else None, within)
+        found = self.catalog.vectors().search(head.live.index, query) if all(within.keywords) else []
         exact = words.spelt_out(text, [payload["text"] for payload, _ in found])
         hits = [
             {"text": payload["text"], "score": score + count}
@@ -147,140 +167,64 @@ class StoredCollection:
         ]
         return sorted(hits, key=lambda hit: (-hit["score"], hit["source"], hit["position"]))[:limit]
 
-    def _known_vectors(self, cuts: Sequence[Cut], model: str) -> Mapping[str, Sequence[float]]:
+    def _known_vectors(self, live: Generation, cuts: Sequence[Cut], earlier: Mapping[str, Entry]) -> Vectors:
         """Those of the documents that these replace, and of any with the same content under another id."""
-        with self._locks(self._folder):
-            head = self._head()
-            entries = self._entries(head)
-        if not (head and head.chunks):
-            return {}
-        self._check_model(head, model)
-        if not self._vectors().exists(head.index):
-            raise self._lost()
-        same = {entry.digest: entry for entry in entries.values()}
-        earlier = (same.get(each.given.file.digest) or entries.get(each.given.id) for each in cuts)
-        versions = [entry.version for entry in earlier if entry and entry.chunks]
-        return dict(self._vectors().vectors_of(head.index, versions)) if versions else {}
+        same = Filter(keywords=[[indexing.content_keyword(each.given.file.digest) for each in cuts]])
+        filters = [same, Filter([entry.version for entry in earlier.values()])] if earlier else [same]
+        points = (point for each in filters for point in self.catalog.vectors().points(live.index, each))
+        return indexing.vectors_of(points, cuts)
 
-    def _add(self, cuts: Sequence[Cut], vectors: Mapping[str, Sequence[float]], model: str) -> None:
-        if not (head := self._head()):
-            head = Head(uuid.uuid4().hex)
+    def _add(
+        self, head: Head | None, cuts: Sequence[Cut], vectors: Vectors, embedder: Embedder, as_of: int
+    ) -> None:
+        catalog = self.catalog
+        if not head:
+            head = Head(Generation(uuid.uuid4().hex))
             self._names.add(COLLECTION, self.name)
-        elif not head.chunks and head.model != model:  # an empty collection may change its model
-            self._vectors().drop(head.index)
-            head = replace(head, index=uuid.uuid4().hex, model=None, dimensions=0)
-        sample = next(iter(vectors.values()), None)
-        self._check_model(head, model, sample)
-        entries, new = self._entries(head), {each.given.id: _entry(each) for each in cuts}
-        hidden = [*head.hidden, *(entry.version for entry in new.values())]
-        head = replace(head, model=model, dimensions=head.dimensions or len(sample or ()))
-        self._write_head(replace(head, hidden=hidden))
-        latest = {each.given.id: each for each in cuts}
-        for id, each in latest.items():
+        elif head.live.chunks:
+            self._check_not_lost(head.live)
+        elif head.live.dimensions:  # an empty collection may change its model
+            emptied = replace(head.live, dimensions=0, alone=False)
+            head = catalog.finished(replace(head, live=emptied, unfinished=Unfinished(dropped=[head.live])))
+        self._check_model(head.live, embedder.model, next(iter(vectors.values()), None))
+        live = indexing.embedded_by(head.live, embedder, vectors)
+        earlier = catalog.find(head, (each.given.id for each in cuts))
+        made = [
+            (each, indexing.entry_of(each, earlier.get(each.given.id), live, self._tags, as_of))
+            for each in cuts
+            if each.given.id not in earlier or earlier[each.given.id].as_of <= as_of
+        ]
+        head = replace(head, live=live)
+        catalog.write(replace(head, unfinished=Unfinished(hidden=[entry.version for _, entry in made])))
+        for each, entry in made:
             with each.given.file.open() as stream:
-                self._blobs.put(self._content(new[id]).key, stream)
-        if sample:
-            points = (point for id, each in latest.items() for point in _points(each, new[id], vectors))
-            self._vectors().add(head.index, head.dimensions, points)
-        self._commit(head, entries | new, [entries[id].version for id in new if id in entries])
+                catalog.blobs.put(catalog.content(entry).key, stream)
+        if vectors:
+            catalog.vectors().add(live.index, indexing.points(made, vectors))
+        catalog.commit(head, {each.given.id: entry for each, entry in made})
 
-    def _commit(self, before: Head, entries: dict[str, Entry], replaced: list[str]) -> None:
-        head = replace(
-            before,
-            manifest=uuid.uuid4().hex,
-            chunks=sum(entry.chunks or 0 for entry in entries.values()),
-            private=any(entry.private for entry in entries.values()),
-            hidden=[*before.hidden, *replaced],
-        )
-        records.write(self._blobs, self._manifest_key(head), Manifest(entries))
-        self._write_head(head)
-        for key in set(self._blobs.list(f"{self._folder}/manifests")) - {self._manifest_key(head)}:
-            self._blobs.delete(key.rpartition("/")[0])
-        if head.hidden:
-            self._vectors().remove(head.index, head.hidden)
-            for version in head.hidden:
-                self._blobs.delete(f"{self._folder}/content/{version}")
-            self._write_head(replace(head, hidden=[]))
-
-    def _check_model(self, head: Head, model: str, vector: Sequence[float] | None = None) -> None:
-        if head.chunks and head.model != model:
-            raise StrettoError(
-                f'the collection "{self.name}" was embedded by {head.model}, not by {model}. Use the alias of '
-                f"that model, or embed it again. {_REINDEX.format(self.name)}"
+    def _check_model(self, live: Generation, model: str, vector: Sequence[float] | None = None) -> None:
+        if live.chunks and live.model != model:
+            raise OtherModel(
+                f'the collection "{self.name}" was embedded by {live.model}, not by {model}. Use the alias of '
+                f"that model, or embed it again. {_REINDEX.format(self.name)}",
+                live.aliases,
             )
-        if vector and head.dimensions and len(vector) != head.dimensions:
+        if vector and live.chunks and len(vector) != live.dimensions:
             raise StrettoError(
-                f'a vector has {len(vector)} dimensions, but "{self.name}" was embedded by {head.model} in '
-                f"{head.dimensions}. Use that model, or embed it again. {_REINDEX.format(self.name)}"
+                f'a vector has {len(vector)} dimensions, but "{self.name}" was embedded by {live.model} in '
+                f"{live.dimensions}. Use that model, or embed it again. {_REINDEX.format(self.name)}"
             )
 
-    def _lost(self) -> NotInMemory:
-        return NotInMemory(
-            f'the vectors of the collection "{self.name}" are not in Qdrant. Check `home` or `qdrant_url`, or '
-            f"rebuild them. {_REINDEX.format(self.name)}"
-        )
-
-    def _head(self) -> Head | None:
-        return records.read(self._blobs, f"{self._folder}/head", Head)
-
-    def _existing_head(self) -> Head:
-        if head := self._head():
-            return head
-        raise no_collection(self.name)
-
-    def _write_head(self, head: Head) -> None:
-        self._abort.check()  # an attempt that has lost its lease may have lost the lock too
-        records.write(self._blobs, f"{self._folder}/head", head)
-
-    def _manifest_key(self, head: Head) -> str:
-        return f"{self._folder}/manifests/{head.manifest}/entries"
-
-    def _entries(self, head: Head | None) -> dict[str, Entry]:
-        if not (head and head.manifest):
-            return {}
-        if manifest := records.read(self._blobs, self._manifest_key(head), Manifest):
-            return manifest.entries
-        raise NotInMemory(
-            f'the list of documents in "{self.name}" is lost. Delete the collection, and fill it again.'
-        )
-
-    def _content(self, entry: Entry) -> Artifact:
-        key = f"{self._folder}/content/{entry.version}/{entry.digest}"
-        namespace = f"artifact-{entry.version[:12]}"
-        return Artifact(
-            namespace, entry.mime, entry.size, key, entry.digest, entry.name, entry.private, blobs=self._blobs
-        )
+    def _check_not_lost(self, live: Generation) -> None:
+        if not next(self.catalog.vectors().points(live.index, page=1), None):
+            raise NotInMemory(
+                f'the vectors of the collection "{self.name}" are not in Qdrant. Check `home` or `qdrant_url`, '
+                f"or rebuild them. {_REINDEX.format(self.name)}"
+            )
 
 
 def no_collection(name: str) -> NotInMemory:
     return NotInMemory(
         f'memory has no collection "{name}". Check its spelling, or put or sync documents first.'
     )
-
-
-def _entry(cut: Cut) -> Entry:
-    _, file, about, synced = cut.given
-    return Entry(
-        uuid.uuid4().hex,
-        file.digest,
-        file.mime,
-        file.size,
-        file.name,
-        len(cut.chunks),
-        dict(about),
-        file.private,
-        synced,
-    )
-
-
-def _points(cut: Cut, entry: Entry, vectors: Mapping[str, Sequence[float]]) -> Iterator[Point]:
-    shared = {
-        "source": cut.given.id,
-        "version": entry.version,
-        "metadata": entry.metadata,
-        "keywords": [keyword for each in metadata.keywords(entry.metadata) for keyword in each],
-    }
-    for position, chunk in enumerate(cut.chunks):
-        id = str(uuid.uuid5(uuid.UUID(entry.version), str(position)))
-        payload = shared | chunk._asdict() | {"position": position}
-        yield Point(id, list(vectors[chunk.text]), words.document_vector(chunk.text), payload)

@@ -1,6 +1,7 @@
 """The words of a text as a BM25 vector, and the codes and names that a query spells out."""
 
 import functools
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -12,7 +13,8 @@ from stretto_memory.vectors.base import Sparse
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _RUN = re.compile(f"[{_UNSPACED}]+")
 _LETTER = rf"[^\W_{_UNSPACED}]"
-_WORD = re.compile(rf"{_LETTER}+(?:[-_.:/]{_LETTER}+)*")
+_WORD = re.compile(rf"{_LETTER}+(?:[-_.:/]{_LETTER}+)*(?:(?:\+\+|#)(?!\w))?")
+_SIGN = re.compile(r"(?<=[A-Za-z])(?:\+\+|#)(?!\w)")
 # BM25 weighs a text's length against the average. A chunk of 256 tokens has about 190 words, half of them stop
 # words. Qdrant's default of 256 terms would make every chunk count as short.
 _USUAL_TERMS = 100
@@ -38,8 +40,10 @@ def query_vector(text: str) -> Sparse:
 
 
 def _terms(text: str) -> str:
-    """Qdrant would cut ERR_417 in two, and take a whole Japanese sentence for one word."""
-    text = unicodedata.normalize("NFKC", text)
+    """Qdrant would cut ERR_417 in two, read C# as C, and take a Japanese sentence for one word."""
+    text = _SIGN.sub(
+        lambda sign: "sharp" if sign[0] == "#" else "plusplus", unicodedata.normalize("NFKC", text)
+    )
     codes = [word for word in _WORD.findall(text) if not word.isalnum() and _is_code(word)]
     return " ".join([_RUN.sub(_pairs, text), *(re.sub(r"[\W_]", "", code) for code in codes)])
 
@@ -49,7 +53,7 @@ def _pairs(run: re.Match[str]) -> str:
 
 
 def _is_code(word: str) -> bool:
-    return "_" in word or (len(word) > 2 and any(map(str.isdigit, word)))
+    return "_" in word or word.endswith(("++", "#")) or (len(word) > 2 and any(map(str.isdigit, word)))
 
 
 def spelt_out(query: str, texts: Sequence[str]) -> list[int]:
@@ -60,15 +64,29 @@ def spelt_out(query: str, texts: Sequence[str]) -> list[int]:
     words = _WORD.findall(query)
     codes = {word for word in words if _is_code(word) and any(map(str.isalpha, word))}
     names = {word for word in words if _is_code(word)} | {word for word in words[1:] if word[0].isupper()}
-    if len(query.split()) <= _SHORT_QUERY_WORDS:
-        names.add(query.strip(" \t\n\"'?!.,"))
-    counts = [0] * len(texts)
-    for key in codes | names:
+    whole = {query.strip(" \t\n\"'?!.,")} if len(query.split()) <= _SHORT_QUERY_WORDS else set()
+    counts, coverage = [0] * len(texts), functools.cache(lambda: _coverage(query, texts))
+    for key in codes | names | whole:
         if not query_vector(key).indices:  # a stop word
             continue
         spelling = r"\s+".join(map(re.escape, key.split()))
-        pattern = re.compile(rf"(?<!{_LETTER}){spelling}(?![-_.]?\d|_?{_LETTER})", re.IGNORECASE)
-        holders = [place for place, text in enumerate(texts) if pattern.search(text)]
-        for place in holders if key in codes or len(holders) <= _RARE else ():
+        pattern = re.compile(rf"(?<!{_LETTER}){spelling}(?![-_.]?\d|_?{_LETTER}|\+\+|#)", re.IGNORECASE)
+        holders = {place for place, text in enumerate(texts) if pattern.search(text)}
+        if key not in codes and len(holders) > _RARE:
+            continue
+        if holders and key not in codes | whole:  # a letterhead has the name, and nothing else that is asked
+            rival = max((each for place, each in enumerate(coverage()) if place not in holders), default=0)
+            holders = {place for place in holders if coverage()[place] > rival}
+        for place in holders:
             counts[place] += 1
     return counts
+
+
+def _coverage(query: str, texts: Sequence[str]) -> list[float]:
+    """How much of the query each text holds. A word that few of them hold counts for more."""
+    asked = set(query_vector(query).indices)
+    held = [asked.intersection(query_vector(text).indices) for text in texts]
+    weights = {
+        term: math.log((len(texts) + 1) / (sum(term in each for each in held) + 0.5)) for term in asked
+    }
+    return [math.fsum(weights[term] for term in each) for each in held]

@@ -1,30 +1,36 @@
-"""What a vector store is."""
+"""What a vector store is. Namespaces and collections both keep their chunks in one."""
 
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+T = TypeVar("T")
 
 FORMAT = 1
-DENSE, SPARSE = "dense", "sparse"  # the names of the two vectors of a collection's point
+SPARSE = "sparse"
 FUSION_K = 60  # the usual constant of reciprocal rank fusion
+PAGE = 256  # points that are read or written at once
 
 
 class Index(NamedTuple):
-    """The chunks of one piece of content, as one model embeds them."""
+    """Chunks that are searched together, as one model embeds them."""
 
     id: str
     model: str
+    dimensions: int
+    words: bool = False  # each point has a sparse vector too
+    alone: bool = False  # on a server it has a Qdrant collection to itself, as release 0.2 made them
 
-    def point(self, position: int) -> str:
-        """The same on every attempt, so that a second one adds nothing."""
-        return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self.id}/{position}"))
+    @property
+    def dense(self) -> str:
+        """The name of a point's dense vector."""
+        return "dense" if self.words else ""
 
 
-class Match(NamedTuple):
-    position: int
-    text: str
-    score: float  # cosine similarity
+def point_id(owner: str, position: int) -> str:
+    """The same on every attempt, so that a second one adds nothing."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{owner}/{position}"))
 
 
 class Sparse(NamedTuple):
@@ -33,22 +39,38 @@ class Sparse(NamedTuple):
 
 
 class Point(NamedTuple):
-    """A chunk of a collection. Its payload has "text", its document's "version", and "keywords" to filter by."""
+    """A chunk. A `Filter` looks at its payload's "version", "keywords" and "ranges"."""
 
     id: str
     dense: list[float]
-    sparse: Sparse
     payload: dict[str, Any]
+    sparse: Sparse | None = None
 
 
-class HybridQuery(NamedTuple):
-    """With both vectors, the score is that of their fusion."""
+class Range(NamedTuple):
+    """One of a point's "ranges" has this "key", and a "value" within the bounds."""
 
-    dense: list[float] | None
-    sparse: Sparse | None
-    keywords: Sequence[Sequence[str]]  # a point must have one out of each list
-    hidden: Sequence[str]  # versions to pass over
+    key: str
+    bounds: Mapping[str, float]  # by "gt", "gte", "lt" and "lte"
+
+
+class Filter(NamedTuple):
+    versions: Sequence[str] | None = None  # a point must have one of these
+    hidden: Sequence[str] = ()  # and none of these
+    keywords: Sequence[Sequence[str]] = ()  # and one out of each list
+    ranges: Sequence[Range] = ()
+
+
+ALL = Filter()
+
+
+class Query(NamedTuple):
+    """The score is the cosine for `dense`, BM25 for `sparse`, and that of their fusion for both."""
+
     limit: int  # for each vector
+    dense: list[float] | None
+    sparse: Sparse | None = None
+    filter: Filter = ALL
 
 
 class Found(NamedTuple):
@@ -56,41 +78,31 @@ class Found(NamedTuple):
     score: float
 
 
-class HybridStore(Protocol):
-    """The indexes of collections, each by its id."""
-
-    def add(self, index: str, dimensions: int, points: Iterable[Point]) -> None:
-        """They are on disk, and searchable, when this returns."""
-
-    def exists(self, index: str) -> bool: ...
-
-    def vectors_of(self, index: str, versions: Sequence[str]) -> Iterator[tuple[str, Sequence[float]]]:
-        """The text and the dense vector of each point of these versions."""
-
-    def remove(self, index: str, versions: Sequence[str]) -> None: ...
-
-    def search(self, index: str, query: HybridQuery) -> list[Found] | None:
-        """Best first, or None if the index is not there."""
-
-    def drop(self, index: str) -> None: ...
-
-
-def groups(points: Iterable[Point], size: int) -> Iterator[list[Point]]:
-    rest = iter(points)
-    while group := list(islice(rest, size)):
-        yield group
-
-
 class VectorStore(Protocol):
-    @property
-    def hybrid(self) -> HybridStore: ...
+    """A change is on disk, and searchable, when its call returns. An index that is not there is empty."""
 
-    def add(self, index: Index, start: int, texts: Sequence[str], vectors: Sequence[list[float]]) -> None:
-        """Store chunks at the positions from `start` on. They are searchable when this returns."""
+    def add(self, index: Index, points: Iterable[Point]) -> None: ...
 
     def count(self, index: Index) -> int: ...
 
-    def search(self, index: Index, vector: list[float], limit: int) -> list[Match]:
-        """The nearest chunks, best first. An index that is not there has none."""
+    def points(self, index: Index, filter: Filter = ALL, page: int = PAGE) -> Iterator[Point]:
+        """Without their sparse vectors. They are read `page` at a time."""
+
+    def search(self, index: Index, query: Query) -> list[Found]:
+        """Best first."""
+
+    def update(self, index: Index, payloads: Mapping[str, dict[str, Any]]) -> None:
+        """Set these keys in the points of each version."""
+
+    def remove(self, index: Index, versions: Sequence[str]) -> None: ...
+
+    def purge(self, index: Index) -> None:
+        """Rewrite the files that still hold removed points, where the store does not do so by itself."""
 
     def drop(self, index: Index) -> None: ...
+
+
+def groups(things: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(things)
+    while group := list(islice(rest, size)):
+        yield group

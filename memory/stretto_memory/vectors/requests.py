@@ -16,7 +16,9 @@ REQUEST_BYTES = 16 * 2**20  # half of what a server accepts by default
 _PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6)
 
 
-def create_once(client: QdrantClient, collection: str, **config: Any) -> None:
+def create_once(client: QdrantClient, collection: str, **config: Any) -> bool:
+    """Whether the collection was missing."""
+
     def create() -> None:
         try:
             client.create_collection(collection, **config)
@@ -24,8 +26,9 @@ def create_once(client: QdrantClient, collection: str, **config: Any) -> None:
             if error.status_code != 409:  # another worker made it first
                 raise
 
-    if not call(lambda: client.collection_exists(collection)):
+    if missing := not call(lambda: client.collection_exists(collection)):
         call(create)
+    return missing
 
 
 def call(request: Callable[[], T]) -> T:

@@ -1,53 +1,181 @@
-"""Qdrant Edge's shards. One admits a single opener, so each use locks it, opens it and closes it."""
+"""Qdrant Edge's shards, shared between the processes of one host.
 
+A shard admits one opener: a second would corrupt it. Opening costs far more than a search, so a process keeps
+a shard open, and locked, until it falls idle or another process asks for it.
+"""
+
+import atexit
+import fcntl
+import hashlib
+import os
 import shutil
+import threading
+import time
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import qdrant_edge as edge
 
-from stretto_drivers.errors import StrettoError
-from stretto_memory.locks import file_locks
+from stretto_drivers.errors import PassingError, StrettoError
 from stretto_memory.vectors.base import FORMAT
+
+# Edge maps sparse files, even to search. If the disk has no block for one, the process dies of SIGBUS.
+SPARE_BYTES = 64 * 2**20
+_IDLE_SECONDS = 20
+_LOOK_EVERY = 0.02  # seconds
+_MAX_KEPT = 16
+
+
+class _Shard:
+    """One shard in this process. `mutex` guards all of it."""
+
+    def __init__(self, path: Path, lock: Path) -> None:
+        self.path, self._lock = path, lock
+        self.mutex = threading.Lock()
+        self.opened: edge.EdgeShard | None = None
+        self.used = 0.0
+        self._files: ExitStack | None = None
+
+    def acquire(self) -> None:
+        """Whoever waits for the lock holds the turnstile, which tells the lock's holder to let go."""
+        if self._files and not self._lock.exists():  # the store was deleted under us
+            self.release()
+        if self._files:
+            return
+        self._lock.parent.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as files:
+            self._turnstile = files.enter_context(self._lock.with_suffix(".next").open("a"))
+            lock = files.enter_context(self._lock.open("a"))
+            fcntl.flock(self._turnstile, fcntl.LOCK_EX)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            fcntl.flock(self._turnstile, fcntl.LOCK_UN)
+            files.callback(fcntl.flock, lock, fcntl.LOCK_UN)  # a forked child may share the descriptor
+            self._files = files.pop_all()
+
+    def close(self) -> None:
+        opened, self.opened = self.opened, None
+        if opened:
+            with suppress(Exception):  # every change has been flushed
+                opened.close()
+
+    def release(self) -> None:
+        self.close()
+        if self._files:
+            self._files.close()
+            self._files = None
+        _kept.discard(self)
+
+    def keep(self) -> None:
+        """Stay open, if there is room and nobody waits."""
+        self.used = time.monotonic()
+        if not self.opened or self._is_wanted() or (self not in _kept and len(_kept) >= _MAX_KEPT):
+            self.release()
+        elif self not in _kept:
+            _kept.add(self)
+            threading.Thread(target=self._watch, args=[self._files], daemon=True, name="shard").start()
+
+    def _watch(self, files: ExitStack) -> None:
+        while self._files is files:
+            time.sleep(_LOOK_EVERY)
+            with self.mutex:
+                if self._files is files and (
+                    self._is_wanted() or time.monotonic() - self.used > _IDLE_SECONDS
+                ):
+                    self.release()
+
+    def _is_wanted(self) -> bool:
+        try:
+            fcntl.flock(self._turnstile, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        fcntl.flock(self._turnstile, fcntl.LOCK_UN)
+        return False
+
+
+_kept: set[_Shard] = set()
+_known: weakref.WeakValueDictionary[Path, _Shard] = weakref.WeakValueDictionary()
+_finding = threading.Lock()
+
+
+@atexit.register
+def close_all() -> None:
+    for shard in list(_kept):
+        with shard.mutex:
+            shard.release()
 
 
 class Shards:
-    def __init__(self, root: Path, advice: str) -> None:
-        """`advice` tells the user what to do about a shard that fails."""
-        self._root = root / str(FORMAT)
-        self._lock = file_locks(root / "locks")
-        self._advice = advice
-
-    def exists(self, name: str) -> bool:
-        return (self._root / name).exists()
+    def __init__(self, root: Path) -> None:
+        self._root = root.absolute()
 
     @contextmanager
     def open(
-        self, name: str, create: Callable[[str], edge.EdgeShard] | None = None
+        self,
+        name: str,
+        create: Callable[[str], edge.EdgeShard] | None = None,
+        *,
+        keep: bool = True,
+        config: edge.EdgeConfig | None = None,
     ) -> Iterator[edge.EdgeShard | None]:
-        """The open shard. A missing one is made by `create`, if that is given."""
-        path = self._root / name
-        with self._lock(name):
-            try:
-                if create and not path.exists():
-                    aside = _cleared_aside(path)
-                    create(str(aside)).close()
-                    aside.rename(path)
-                if not path.exists():
-                    yield None
-                    return
-                with closing(edge.EdgeShard.load(str(path))) as shard:
-                    yield shard
-            except Exception as error:  # Edge raises nothing more specific
-                raise StrettoError(f"the index in {path} failed: {error}. {self._advice}") from None
+        """The open shard. A missing one is made by `create`, if that is given. `config` replaces its own."""
+        with self._locked(name) as shard:
+            path, keep = shard.path, keep or bool(shard.opened)
+            if config or not path.exists():
+                shard.close()
+            if create or path.exists():
+                self.check_room()
+            if create and not path.exists():
+                aside = _cleared_aside(path)
+                create(str(aside)).close()
+                aside.rename(path)
+            if not shard.opened and path.exists():
+                shard.opened = edge.EdgeShard.load(str(path), config)
+            yield shard.opened
+            if not keep:
+                shard.close()
 
     def drop(self, name: str) -> None:
-        path = self._root / name
-        with self._lock(name):
-            aside = _cleared_aside(path)
-            if path.exists():
-                shutil.rmtree(path.rename(aside))
+        with self._locked(name) as shard:
+            shard.close()
+            aside = _cleared_aside(shard.path)
+            if shard.path.exists():
+                shutil.rmtree(shard.path.rename(aside))
+
+    def check_room(self, needed: int = 0) -> None:
+        if (free := shutil.disk_usage(self._root).free) < SPARE_BYTES + needed:
+            raise PassingError(
+                f"the disk of {self._root} has {free // 2**20:,} MiB free, and the vector index needs "
+                f"{(SPARE_BYTES + needed) // 2**20:,} MiB. Free some space there."
+            )
+
+    def size(self, name: str) -> int:
+        """The bytes that a shard takes on disk."""
+        tree = os.walk(self._root / str(FORMAT) / name)
+        return sum(
+            512 * os.stat(os.path.join(top, file)).st_blocks for top, _, files in tree for file in files
+        )
+
+    @contextmanager
+    def _locked(self, name: str) -> Iterator[_Shard]:
+        path = self._root / str(FORMAT) / name
+        lock = self._root / "locks" / hashlib.sha256(name.encode()).hexdigest()[:3]
+        with _finding:
+            shard = _known.setdefault(path, _Shard(path, lock))
+        with shard.mutex:
+            try:
+                shard.acquire()
+                yield shard
+            except BaseException as error:
+                shard.release()
+                if isinstance(error, StrettoError) or not isinstance(error, Exception):
+                    raise
+                raise StrettoError(  # Edge raises nothing more specific than Exception
+                    f"the index in {path} failed: {error}. If the disk has room, delete that folder. "
+                    "The next search rebuilds a namespace's index, and reindex() a collection's."
+                ) from None
+            shard.keep()
 
 
 def _cleared_aside(path: Path) -> Path:

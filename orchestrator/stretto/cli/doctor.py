@@ -27,7 +27,7 @@ from stretto_drivers.local.defaults import LOCAL_MODELS
 from stretto_drivers.model import ModelConfig
 from stretto_drivers.registry import open_driver, with_defaults
 from stretto_memory.vectors import open_vectors
-from stretto_memory.vectors.base import Index
+from stretto_memory.vectors.base import Index, Point, Query, point_id
 
 Finding = tuple[str, str, str]  # "ok", "warning" or "problem"; what was checked; what was found
 
@@ -95,9 +95,9 @@ def _blobs(services: Services) -> Iterator[Finding]:
 def _qdrant(services: Services) -> Iterator[Finding]:
     config = services.config
     vectors = open_vectors(config.qdrant_url, config.qdrant_api_key_env, config.home_path)
-    index = Index(secrets.token_hex(8), "doctor")
-    vectors.add(index, 0, ["probe"], [[1.0, 0.0]])
-    vectors.search(index, [1.0, 0.0], 1)
+    index = Index(secrets.token_hex(8), "doctor", 2)
+    vectors.add(index, [Point(point_id(index.id, 0), [1.0, 0.0], {})])
+    vectors.search(index, Query(1, [1.0, 0.0]))
     vectors.drop(index)
     yield "ok", "qdrant", redact(config.qdrant_url or f"embedded under {config.home}")
 

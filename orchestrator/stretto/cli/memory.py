@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import click
 import msgspec
@@ -11,6 +11,8 @@ from stretto import Client
 from stretto.cli.arguments import json_option, local_option, open_client
 from stretto.cli.output import FAILED, as_json, note, say
 from stretto.cli.runs import see_through
+from stretto.cli.selection import tag_option
+from stretto.client.collections import Indexing, SyncOptions
 from stretto.storage.namespaces import citation
 from stretto_drivers.errors import StrettoError
 
@@ -64,6 +66,10 @@ def memory() -> None:
     "--metadata", "pairs", multiple=True, metavar="PAIR", help="key=text or key:=JSON, for every file."
 )
 @click.option("--private/--no-private", default=None, help="By default, each document stays as it was.")
+@click.option("--exclude", multiple=True, metavar="PATTERN", help="What to leave out, as in .gitignore.")
+@click.option("--dry-run", is_flag=True, help="List what would change, and change nothing.")
+@click.option("--max-removed", default=0.5, metavar="SHARE", help="Refuse to remove more of the documents.")
+@tag_option
 @_model_option
 @_tenant_option
 @local_option
@@ -72,21 +78,39 @@ def sync(
     collection: str,
     folder: str,
     pairs: tuple[str, ...],
-    private: bool | None,
     model: str,
     local: bool,
     json_output: bool,
+    **options: Unpack[SyncOptions],
 ) -> int:
     """Make COLLECTION hold the documents in FOLDER. Exits with 1 if a file could not be read."""
     metadata = _pairs(pairs) or None
     with _open_client(local) as client:
-        indexing = client.memory.collection(collection, model=model).start_sync(
-            folder, metadata, private=private
-        )
-        if indexing.run:
-            note(f"run {indexing.run.id}")
-            see_through(indexing.run, local)
-        report = indexing.report()
+        indexing = client.memory.collection(collection, model=model).start_sync(folder, metadata, **options)
+        if options["dry_run"] and not json_output:
+            for kind in ("added", "changed", "removed"):
+                for id in getattr(indexing.planned, kind):
+                    say(f"would be {kind}: {id}")
+        return _report(indexing, local, json_output)
+
+
+@memory.command()
+@click.argument("collection")
+@_model_option
+@_tenant_option
+@local_option
+@json_option
+def reindex(collection: str, model: str, local: bool, json_output: bool) -> int:
+    """Embed the documents of COLLECTION again. The old index serves until the new one is whole."""
+    with _open_client(local) as client:
+        return _report(client.memory.collection(collection)._start_reindex(model), local, json_output)
+
+
+def _report(indexing: Indexing, local: bool, json_output: bool) -> int:
+    if indexing.run:
+        note(f"run {indexing.run.id}")
+        see_through(indexing.run, local)
+    report = indexing.report()
     for id, reason in (report.failed | report.warnings).items():
         note(f"{'failed' if id in report.failed else 'warning'}: {id}: {reason}")
     counts = (f"{len(getattr(report, kind))} {kind}" for kind in ("added", "changed", "removed", "failed"))
@@ -101,17 +125,25 @@ def sync(
     "--where", "pairs", multiple=True, metavar="PAIR", help="key=text or key:=JSON, to match in metadata."
 )
 @click.option("--limit", type=click.IntRange(min=1), default=5, help="How many hits to show.")
+@click.option("--rerank", metavar="ALIAS", help="A reranker, which orders the hits.")
 @_model_option
 @_tenant_option
 @local_option
 @json_option
 def search(
-    name: str, query: str, pairs: tuple[str, ...], limit: int, model: str, local: bool, json_output: bool
+    name: str,
+    query: str,
+    pairs: tuple[str, ...],
+    limit: int,
+    rerank: str | None,
+    model: str,
+    local: bool,
+    json_output: bool,
 ) -> None:
     """Search the collection or namespace NAME."""
     where = _pairs(pairs)
     with _open_client(local) as client:
-        hits = client.memory.search(name, query, limit=limit, model=model, where=where)
+        hits = client.memory.search(name, query, limit=limit, model=model, where=where, rerank=rerank)
     say(as_json(hits) if json_output else "\n\n".join(map(_shown, hits)))
 
 

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
-from stretto.client.collections import Collection, Indexing, SyncReport
+from stretto.client.collections import Collection, Indexing, SyncOptions, SyncReport, Tags
 from stretto.client.folders import Metadata
 from stretto.client.run import Run
 
@@ -23,18 +23,28 @@ class AsyncCollection:
         self._wait = wait
 
     async def put(
-        self, id: str, content: Any, metadata: Mapping[str, Any] | None = None, *, private: bool = False
+        self,
+        id: str,
+        content: Any,
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        private: bool | None = None,
+        tags: Tags = None,
     ) -> None:
-        indexing = await self._finished(lambda: self._collection._start_put(id, content, metadata, private))
+        indexing = await self._finished(
+            lambda: self._collection._start_put(id, content, metadata, private, tags)
+        )
         await self._call(indexing.check)
 
     async def sync(
-        self, folder: str | os.PathLike[str], metadata: Metadata = None, *, private: bool | None = None
+        self, folder: str | os.PathLike[str], metadata: Metadata = None, **options: Unpack[SyncOptions]
     ) -> SyncReport:
-        return await self._report(lambda: self._collection.start_sync(folder, metadata, private=private))
+        return await self._report(lambda: self._collection.start_sync(folder, metadata, **options))
 
-    async def reindex(self) -> SyncReport:
-        return await self._report(self._collection._start_reindex)
+    async def reindex(self, *, model: str | None = None) -> SyncReport:
+        report = await self._report(lambda: self._collection._start_reindex(model))
+        self._collection._model = model or self._collection._model
+        return report
 
     async def search(
         self,
@@ -43,8 +53,12 @@ class AsyncCollection:
         limit: int = 5,
         *,
         vector: Sequence[float] | None = None,
+        rerank: str | None = None,
+        tags: Tags = None,
     ) -> list[dict[str, Any]]:
-        run = await self._call(lambda: self._collection._start_search(text, where, limit, vector))
+        run = await self._call(
+            lambda: self._collection._start_search(text, where, limit, vector, rerank, tags)
+        )
         return list(await self._wait(run))
 
     async def ids(self) -> list[str]:

@@ -314,8 +314,10 @@ class AsyncMemory:
     def _memory(self) -> "Memory":
         return self._client._client.memory
 
-    async def store(self, namespace: str, value: Any, private: bool = False) -> Artifact:
-        return await self._call(lambda: self._memory.store(namespace, value, private))
+    async def store(
+        self, namespace: str, value: Any, private: bool = False, *, tags: Mapping[str, str] | None = None
+    ) -> Artifact:
+        return await self._call(lambda: self._memory.store(namespace, value, private, tags=tags))
 
     async def load(self, namespace: str | Artifact) -> Any:
         return await self._call(lambda: self._memory.load(namespace))
@@ -341,9 +343,11 @@ class AsyncMemory:
         model: str = "embedding",
         *,
         where: Mapping[str, Any] | None = None,
+        rerank: str | None = None,
+        tags: Mapping[str, str] | None = None,
     ) -> list[dict[str, Any]]:
         run = await self._call(
-            lambda: self._memory._start_search(namespace, text, vector, limit, model, where)
+            lambda: self._memory._start_search(namespace, text, vector, limit, model, where, rerank, tags)
         )
         hits: list[dict[str, Any]] = await AsyncRun(self._client, run).result()
         return hits

@@ -1,13 +1,15 @@
 """Documents that are kept and searched together: `client.memory.collection(name)`."""
 
+import copy
 import dataclasses
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, TypeVar, Unpack
 
 from stretto.client import folders
+from stretto.client.options import checked_tags
 from stretto.client.run import Run
 from stretto.definitions.base import Task
 from stretto.definitions.containers import MapTask
@@ -15,16 +17,30 @@ from stretto.definitions.retrieval import IndexTask, RetrievalTask
 from stretto.definitions.structures import Workflow
 from stretto.files.uploads import File
 from stretto.storage.namespaces import document_content, query_of
+from stretto_drivers.errors import StrettoError
 from stretto_memory.artifacts import Artifact
-from stretto_memory.collections.collection import StoredCollection, no_collection
+from stretto_memory.collections import reindexing
+from stretto_memory.collections.collection import Access, StoredCollection, no_collection
 from stretto_memory.collections.indexing import checked_id
 from stretto_memory.collections.metadata import checked, checked_for_document
 from stretto_memory.errors import Unreadable
+from stretto_memory.vectors.base import groups
 
-Submit = Callable[[Workflow, Mapping[str, Any]], Run]
+T = TypeVar("T")
+Submit = Callable[..., Run]
+Tags = Mapping[str, str] | None
 
+_NAME = "{{ inputs.collection }}"
 _STEPS_AT_ONCE = 8
 _MAX_DOCUMENTS_IN_STEP = 64
+
+
+class SyncOptions(TypedDict, total=False):
+    private: bool | None  # by default, each document stays as it was
+    exclude: Sequence[str]  # patterns as in .gitignore
+    dry_run: bool  # report what would change, and change nothing
+    max_removed: float  # the share of the synced documents that may go: 0.5 by default
+    tags: Tags
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,51 +80,84 @@ class Indexing:
 
 
 class Collection:
-    def __init__(self, stored: StoredCollection, submit: Submit, model: str) -> None:
+    def __init__(self, stored: StoredCollection, submit: Submit, now: Callable[[], int], model: str) -> None:
         self.name = stored.name
         self._stored = stored
         self._submit = submit
+        self._now = now
         self._model = model
 
     def __repr__(self) -> str:
         return f"Collection({self.name!r})"
 
     def put(
-        self, id: str, content: Any, metadata: Mapping[str, Any] | None = None, *, private: bool = False
+        self,
+        id: str,
+        content: Any,
+        metadata: Mapping[str, Any] | None = None,
+        *,
+        private: bool | None = None,
+        tags: Tags = None,
     ) -> None:
-        """Index a `File`, an `Artifact`, text or rows now, in place of what `id` held."""
-        self._start_put(id, content, metadata, private).check()
+        """Index a `File`, an `Artifact`, text or rows now, in place of what `id` held.
+
+        What replaces a private document is private, unless `private` is False.
+        """
+        self._start_put(id, content, metadata, private, tags).check()
 
     def sync(
         self,
         folder: str | os.PathLike[str],
         metadata: folders.Metadata = None,
-        *,
-        private: bool | None = None,
+        **options: Unpack[SyncOptions],
     ) -> SyncReport:
         """Index a folder's new and changed files, and remove the documents whose files have gone.
 
         Without `metadata` or `private`, a document keeps what it had.
         """
-        return self.start_sync(folder, metadata, private=private).report()
+        return self.start_sync(folder, metadata, **options).report()
 
     def start_sync(
         self,
         folder: str | os.PathLike[str],
         metadata: folders.Metadata = None,
-        *,
-        private: bool | None = None,
+        **options: Unpack[SyncOptions],
     ) -> Indexing:
-        """As `sync`, but it returns once the files are uploaded."""
-        entries = self._stored.entries()
-        documents, removed, failed = folders.compare(Path(folder).expanduser(), entries, metadata, private)
-        ids = [document["id"] for document in documents]
-        added, changed = [id for id in ids if id not in entries], [id for id in ids if id in entries]
-        return Indexing(self._start(documents, removed), SyncReport(added, changed, removed, failed, {}))
+        """As `sync`, but it returns once access is changed and the files are uploaded."""
+        if unknown := options.keys() - SyncOptions.__annotations__.keys():
+            raise TypeError(f"sync() got an unexpected keyword argument {min(unknown)!r}")
+        share, tags = options.get("max_removed", 0.5), checked_tags(options.get("tags"))
+        if not (isinstance(share, int | float) and 0 <= share <= 1):
+            raise StrettoError(
+                f"`max_removed` is {share!r}, but it is a share from 0 to 1. For 10%, write 0.1."
+            )
+        as_of, entries, path = self._as_of(), self._stored.entries(), Path(folder).expanduser()
+        found = folders.compare(path, entries, metadata, options.get("private"), options.get("exclude", ()))
+        ids = [document["id"] for document in found.documents]
+        changed = {*ids, *found.access} & entries.keys() - found.failed.keys() - set(found.removed)
+        planned = SyncReport(
+            [id for id in ids if id not in entries], sorted(changed), found.removed, found.failed, {}
+        )
+        if options.get("dry_run"):
+            return Indexing(None, planned)
+        self._stored.set_access(found.access, as_of)
+        lost, synced = len(found.removed) - len(found.renamed), sum(each.synced for each in entries.values())
+        if lost > share * synced:
+            raise StrettoError(
+                f'this sync would remove {lost:,} of the {synced:,} synced documents of "{self.name}", '
+                f"so nothing was added or removed. Check that {path} is the right folder, and is mounted. "
+                "dry_run=True lists them, and max_removed=1 allows it."
+            )
+        return Indexing(self._start(found.documents, found.removed, as_of, tags), planned)
 
-    def reindex(self) -> SyncReport:
-        """Embed every document again from the copy that is kept: for another model, or lost vectors."""
-        return self._start_reindex().report()
+    def reindex(self, *, model: str | None = None) -> SyncReport:
+        """Embed every document again from the copy that is kept: for another model, or lost vectors.
+
+        The old index serves until the new one is whole.
+        """
+        report = self._start_reindex(model).report()
+        self._model = model or self._model
+        return report
 
     def search(
         self,
@@ -117,9 +166,11 @@ class Collection:
         limit: int = 5,
         *,
         vector: Sequence[float] | None = None,
+        rerank: str | None = None,
+        tags: Tags = None,
     ) -> list[dict[str, Any]]:
         """The best chunks among the documents whose metadata matches `where`."""
-        hits: list[dict[str, Any]] = self._start_search(text, where, limit, vector).result()
+        hits: list[dict[str, Any]] = self._start_search(text, where, limit, vector, rerank, tags).result()
         return hits
 
     def ids(self) -> list[str]:
@@ -129,59 +180,87 @@ class Collection:
         """Remove a document and its vectors, if it is there."""
         self._stored.remove([checked_id(id)])
 
-    def _start_put(
-        self, id: str, content: Any, metadata: Mapping[str, Any] | None, private: bool
-    ) -> Indexing:
-        document = {"id": checked_id(id), "metadata": checked_for_document(metadata)}
-        with tempfile.TemporaryDirectory() as scratch:
-            if isinstance(content, File):
-                content = File(content.path, private or content.private)
-            elif isinstance(content, Artifact):
-                content = content.replace(private=private or content.private)
-            else:  # as a file it can be private, and it stays out of Redis
-                data, name = document_content(id, content)
-                content = File(Path(scratch, name), private)
-                Path(content.path).write_bytes(data)
-            return Indexing(
-                self._start([document | {"content": content}], []), SyncReport([], [], [], {}, {})
-            )
+    def _as_of(self) -> int:
+        return self._stored.as_of(self._now())
 
-    def _start_reindex(self) -> Indexing:
-        kept = self._stored.reset()
-        documents = [
-            {"id": id, "content": file, "metadata": metadata, "synced": synced}
-            for id, file, metadata, synced in kept
-        ]
-        return Indexing(self._start(documents, []), SyncReport([], [each.id for each in kept], [], {}, {}))
+    def _start_put(
+        self, id: str, content: Any, metadata: Mapping[str, Any] | None, private: bool | None, tags: Tags
+    ) -> Indexing:
+        about, as_of, tags = checked_for_document(metadata), self._as_of(), checked_tags(tags)
+        with tempfile.TemporaryDirectory() as scratch:
+            if not isinstance(
+                content, File | Artifact
+            ):  # as a file it can be private, and it stays out of Redis
+                data, name = document_content(checked_id(id), content)
+                content = File(Path(scratch, name))
+                Path(content.path).write_bytes(data)
+            content = copy.copy(content)
+            content.private = bool(private or content.private)
+            self._stored.set_access(
+                {checked_id(id): Access(None if metadata is None else about, content.private)}, as_of
+            )
+            document = {"id": id, "content": content, "metadata": about, "private": private}
+            return Indexing(self._start([document], [], as_of, tags), SyncReport([], [], [], {}, {}))
+
+    def _start_reindex(self, model: str | None) -> Indexing:
+        if not (begun := reindexing.begin(self._stored.catalog)):
+            raise no_collection(self.name)
+        index, entries = begun
+
+        def task(id: str, documents: Any, **options: Any) -> Task:
+            alias = model or self._model
+            return IndexTask(id, _NAME, documents, model=alias, rebuild="{{ inputs.index }}", **options)
+
+        tasks = [_each_batch(task("put", "{{ item }}")), task("switch", [], after=["batches"])]
+        inputs = {"collection": self.name, "batches": _batches(sorted(entries)), "index": index}
+        return Indexing(
+            self._submit(Workflow("index", tasks), inputs), SyncReport([], sorted(entries), [], {}, {})
+        )
 
     def _start_search(
-        self, text: str | None, where: Mapping[str, Any] | None, limit: int, vector: Sequence[float] | None
+        self,
+        text: str | None,
+        where: Mapping[str, Any] | None,
+        limit: int,
+        vector: Sequence[float] | None,
+        rerank: str | None,
+        tags: Tags,
     ) -> Run:
         if not (handle := self._stored.handle()):
             raise no_collection(self.name)
-        return start_search(self._submit, handle, query_of(text, vector, limit), limit, self._model, where)
+        query = query_of(text, vector, limit)
+        return start_search(self._submit, handle, query, limit, self._model, where, rerank, tags)
 
-    def _start(self, documents: list[dict[str, Any]], removed: list[str]) -> Run | None:
+    def _start(
+        self, documents: list[dict[str, Any]], removed: list[str], as_of: int, tags: Tags
+    ) -> Run | None:
         if not (documents or removed):
             return None
         self._stored.check_name()
-        name, model = "{{ inputs.collection }}", self._model
-        put = IndexTask("put", name, "{{ item }}", model=model)
-        tasks: list[Task] = [MapTask("batches", "{{ inputs.batches }}", put, _STEPS_AT_ONCE)]
+        shared: dict[str, Any] = {"model": self._model, "as_of": "{{ inputs.as_of }}"}
+        tasks = [_each_batch(IndexTask("put", _NAME, "{{ item }}", **shared))]
         if removed:  # last, so that a renamed file can take over its vectors
             tasks.append(
-                IndexTask("remove", name, remove="{{ inputs.removed }}", model=model, after=["batches"])
+                IndexTask("remove", _NAME, remove="{{ inputs.removed }}", after=["batches"], **shared)
             )
-        inputs = {"collection": self.name, "batches": list(_batches(documents)), "removed": removed}
-        return self._submit(Workflow("index", tasks), inputs)
+        # Private documents get steps of their own.
+        kinds = (
+            [each for each in documents if each["content"].private == private] for private in (False, True)
+        )
+        batches = [batch for kind in kinds for batch in _batches(kind)]
+        inputs = {"collection": self.name, "batches": batches, "removed": removed, "as_of": as_of}
+        return self._submit(Workflow("index", tasks), inputs, tags=tags)
 
 
-def _batches(documents: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
-    """A step's documents share embedding calls and one commit. Private ones get steps of their own."""
-    size = min(_MAX_DOCUMENTS_IN_STEP, max(4, len(documents) // (2 * _STEPS_AT_ONCE)))
-    for private in (False, True):
-        group = [document for document in documents if document["content"].private == private]
-        yield from (group[start : start + size] for start in range(0, len(group), size))
+def _each_batch(task: Task) -> Task:
+    return MapTask("batches", "{{ inputs.batches }}", task, _STEPS_AT_ONCE)
+
+
+def _batches(documents: list[T]) -> list[list[T]]:
+    """A step's documents share embedding calls and one commit."""
+    return list(
+        groups(documents, min(_MAX_DOCUMENTS_IN_STEP, max(4, len(documents) // (2 * _STEPS_AT_ONCE))))
+    )
 
 
 def start_search(
@@ -191,11 +270,11 @@ def start_search(
     limit: int,
     model: str,
     where: Mapping[str, Any] | None,
+    rerank: str | None,
+    tags: Tags,
 ) -> Run:
     """A search is a run, because only workers call models."""
-    task = RetrievalTask(
-        "search", "{{ inputs.query }}", "{{ inputs.source }}", limit, model=model, where="{{ inputs.where }}"
-    )
-    return submit(
-        Workflow("memory", [task]), {"query": query, "source": source, "where": checked(where, "where")}
-    )
+    given = "{{ inputs.query }}", "{{ inputs.source }}"
+    task = RetrievalTask("search", *given, limit, model=model, where="{{ inputs.where }}", rerank=rerank)
+    inputs = {"query": query, "source": source, "where": checked(where, "where")}
+    return submit(Workflow("memory", [task]), inputs, tags=tags)

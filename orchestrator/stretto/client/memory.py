@@ -1,11 +1,11 @@
 """Namespaces and collections, which stay until they are deleted: `client.memory`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from stretto.client.collections import Collection, start_search
+from stretto.client.collections import Collection, Submit, start_search
+from stretto.client.options import checked_tags
 from stretto.client.run import Run
-from stretto.definitions.structures import Workflow
 from stretto.services import Services
 from stretto.storage.namespaces import not_stored, open_memory, query_of, store_value, value_of
 from stretto_memory.artifacts import Artifact
@@ -18,7 +18,7 @@ class Memory:
     def __init__(
         self,
         services: Services,
-        submit: Callable[[Workflow, Mapping[str, Any]], Run],
+        submit: Submit,
         tenant: str | None = None,
     ) -> None:
         self._services = services
@@ -26,9 +26,12 @@ class Memory:
         self._tenant = tenant
         self._memory = open_memory(self._services, prefix=tenant or "")
 
-    def store(self, namespace: str, value: Any, private: bool = False) -> Artifact:
+    def store(
+        self, namespace: str, value: Any, private: bool = False, *, tags: Mapping[str, str] | None = None
+    ) -> Artifact:
         """Keep text, data, bytes, a `File` or an `Artifact`, in place of what the namespace held."""
-        return store_value(self._memory, namespace, value, private)
+        memory = open_memory(self._services, prefix=self._tenant or "", tags=checked_tags(tags))
+        return store_value(memory, namespace, value, private)
 
     def load(self, namespace: str | Artifact) -> Any:
         """The stored value. A document comes as `FileLoaderTask` gives it, any other file as its handle."""
@@ -40,7 +43,7 @@ class Memory:
 
     def collection(self, name: str, *, model: str = "embedding") -> Collection:
         """Documents that are searched together. It comes to exist with its first one."""
-        return Collection(self._memory.collection(name), self._submit, model)
+        return Collection(self._memory.collection(name), self._submit, self._services.ledger.now, model)
 
     def collections(self) -> list[str]:
         return self._memory.collections()
@@ -54,9 +57,12 @@ class Memory:
         model: str = "embedding",
         *,
         where: Mapping[str, Any] | None = None,
+        rerank: str | None = None,
+        tags: Mapping[str, str] | None = None,
     ) -> list[dict[str, Any]]:
         """The nearest chunks, as `RetrievalTask` gives them. It is one: only workers call models."""
-        hits: list[dict[str, Any]] = self._start_search(namespace, text, vector, limit, model, where).result()
+        run = self._start_search(namespace, text, vector, limit, model, where, rerank, tags)
+        hits: list[dict[str, Any]] = run.result()
         return hits
 
     def _start_search(
@@ -66,13 +72,15 @@ class Memory:
         vector: Sequence[float] | None,
         limit: int,
         model: str,
-        where: Mapping[str, Any] | None = None,
+        where: Mapping[str, Any] | None,
+        rerank: str | None,
+        tags: Mapping[str, str] | None,
     ) -> Run:
         query, source = query_of(text, vector, limit), self._handle(namespace)
         if not is_named(source):
             # Each search copies it into a run of its own. With a name, its index is cached between them.
             source = source.replace(name=source.name or source.namespace)
-        return start_search(self._submit, source, query, limit, model, where)
+        return start_search(self._submit, source, query, limit, model, where, rerank, tags)
 
     def _handle(self, namespace: str | Artifact) -> Artifact:
         if isinstance(namespace, Artifact):

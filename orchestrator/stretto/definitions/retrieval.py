@@ -42,6 +42,7 @@ class RetrievalTask(Task, frozen=True, tag="retrieval"):
     model: EmbeddingAlias = "embedding"
     params: Data = {}
     where: Value = None
+    rerank: RerankAlias | None = None
 
     def problems(self) -> Iterator[str]:
         if not 0 < self.top_pct <= 1:
@@ -69,7 +70,7 @@ class RagTask(Task, frozen=True, tag="rag"):
 class IndexTask(Task, frozen=True, tag="index"):
     """Put `documents`, each {"id", "content", "metadata"}, in a collection, and `remove` others by their ids.
 
-    The output is {"failed", "warnings"}, with a reason for each id.
+    The output is {"failed", "warnings"}, with a reason for each id. The last two fields are the client's.
     """
 
     input_field: ClassVar[str] = "documents"
@@ -79,3 +80,7 @@ class IndexTask(Task, frozen=True, tag="index"):
     documents: Value = ()
     remove: Value = ()
     model: EmbeddingAlias = "embedding"
+    as_of: Value = None  # when the change was asked for, by the ledger's clock
+    rebuild: Value = (
+        None  # the index that a reindex builds. `documents` are then ids, and none means: switch.
+    )

@@ -20,10 +20,12 @@ from stretto_memory.vectors import open_vectors
 _vectors = functools.cache(open_vectors)
 
 
-def open_memory(services: Services, abort: Abort | None = None, *, prefix: str = "") -> TaskMemory:
+def open_memory(
+    services: Services, abort: Abort | None = None, *, prefix: str = "", tags: Mapping[str, str] | None = None
+) -> TaskMemory:
     """The one way into memory. Each `prefix` has namespaces and collections of its own.
 
-    `abort` ends any parsing, and any wait for a lock.
+    `abort` ends any parsing, and any wait for a lock. What is stored carries `tags`.
     """
     config, abort = services.config, abort or Abort()
     return TaskMemory(
@@ -32,6 +34,7 @@ def open_memory(services: Services, abort: Abort | None = None, *, prefix: str =
         lambda name: services.ledger.locks.hold(name, config.lease, abort.sleep),
         prefix=prefix,
         abort=abort,
+        tags=tags,
     )
 
 

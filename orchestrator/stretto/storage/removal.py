@@ -8,6 +8,7 @@ from stretto_drivers.errors import StrettoError
 def delete_run(services: Services, run_id: str) -> None:
     if not services.ledger.deletion.mark(run_id):
         raise StrettoError(f"run {run_id} has not ended, so it cannot be deleted. Cancel it first.")
+    open_memory(services).drop_cache_of(run_id)
     remove_marked(services, run_id)
 
 

@@ -2,12 +2,16 @@
 
 import os
 import threading
+from datetime import date
 
 import pytest
 from qdrant_client import QdrantClient
 
 from stretto_drivers.errors import PassingError, StrettoError
 from stretto_memory.blobs import FolderStore
+from stretto_memory.collections import metadata as filters
+from stretto_memory.collections import reindexing
+from stretto_memory.collections.collection import Access
 from stretto_memory.collections.indexing import Given
 from stretto_memory.errors import NotInMemory, Unreadable
 from stretto_memory.locks import file_locks
@@ -41,11 +45,15 @@ class Shelf:
         self.embedder.calls.clear()
         return self.stored.put(given, self.embedder)
 
+    def reindex(self, embedder):
+        return reindexing.Reindexing(self.stored.catalog, reindexing.begin(self.stored.catalog)[0], embedder)
+
     @property
     def embedded(self):
         return [text for call in self.embedder.calls for text in call]
 
     def search(self, text, limit=100, **where):
+        where = filters.checked(where, "where")
         return self.stored.search(text, self.embedder.vector(text), self.embedder.model, where, limit)[0]
 
     def found(self, text, key="source", **where):
@@ -59,8 +67,10 @@ def store(request, tmp_path):
     return open_vectors(URL if request.param == "url" else None, "QDRANT_API_KEY", tmp_path)
 
 
-def memory_in(home, store, prefix=""):
-    return TaskMemory(FolderStore(home / "blobs"), lambda: store, file_locks(home / "locks"), prefix=prefix)
+def memory_in(home, store, prefix="", **options):
+    return TaskMemory(
+        FolderStore(home / "blobs"), lambda: store, file_locks(home / "locks"), prefix=prefix, **options
+    )
 
 
 @pytest.fixture
@@ -130,6 +140,114 @@ def test_a_filter_matches_every_key_and_any_of_a_list(docs):
     ]
 
 
+def test_a_range_matches_numbers_and_dates(docs):
+    metadata = {
+        "a": {"year": 2023, "signed": "2024-12-31T15:00:00"},
+        "b": {"year": [1999, 2024.5], "signed": "2025-01-01"},
+        "c": {"year": "2030", "other": 2030, "signed": "soon"},
+    }
+    docs.put(dict.fromkeys("abc", "the plan"), metadata)
+    for where, expected in [
+        ({"year": {"gte": 2024}}, ["b"]),
+        ({"year": {"gt": 2000, "lt": 2024}}, ["a"]),
+        ({"year": {"lt": 2023}}, ["b"]),
+        ({"signed": {"lte": date(2024, 12, 31)}}, ["a"]),
+        ({"signed": {"gt": "2024-12-31"}}, ["b"]),
+        ({"signed": {"lt": "2024-12-31T16:30+02:00"}}, []),
+        ({"signed": {"gte": "2024-01-01"}, "year": 2023}, ["a"]),
+    ]:
+        assert sorted(docs.found("plan", **where)) == expected, where
+    for bounds in ({"$gte": 1}, {}, {"gt": "May"}, {"gt": 1, "lt": "2024-01-01"}, {"gt": True}):
+        with pytest.raises(StrettoError, match=r'in `where`.*"year"'):
+            docs.found("plan", year=bounds)
+
+
+def test_signs_belong_to_a_name_and_a_letterhead_is_not_lifted_over_the_answer(docs):
+    docs.put({"ada": "Knows C# well.", "bo": "Knows C++ well.", "cy": "Knows C well."})
+    assert [docs.found(query)[0] for query in ("who knows C#", "C++", "who here knows C")] == [
+        "ada",
+        "bo",
+        "cy",
+    ]
+    letters = {f"letter{n}": f"Acme Limited, {n} High Street" for n in range(3)}
+    docs.put(letters | {"terms": "The notice period is two months."})
+    assert docs.found("How long is the notice period at Acme?")[0] == "terms"
+
+
+def test_access_changes_at_once_and_neither_a_slower_call_nor_a_new_text_widens_it(docs):
+    docs.put({"pay.md": "salary"}, {"pay.md": {"readers": ["ann", "bob"]}})
+    docs.stored.set_access({"pay.md": Access({"readers": ["ann", "eve"]}, True)}, as_of=5)
+    docs.put({"pay.md": "stale salary"}, {"pay.md": {"readers": ["ann", "bob"]}})
+    docs.stored.remove(["pay.md"], as_of=4)
+    assert [docs.found("salary", "text", readers=name) for name in ("ann", "bob", "eve")] == [
+        ["salary"],
+        [],
+        [],
+    ]
+    given = Given("pay.md", docs.file("pay.md", "new salary"))
+    docs.stored.put([given], docs.embedder, as_of=6)
+    assert docs.stored.handle().private
+    docs.stored.put([given._replace(public=True)], docs.embedder, as_of=7)
+    assert not docs.stored.handle().private
+
+
+def test_a_search_finishes_a_change_of_access_whose_writer_died(docs, store, monkeypatch):
+    docs.put({"pay.md": "salary"}, {"pay.md": {"reader": "bob"}})
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(store, "update", lambda *_: 1 / 0)
+        docs.stored.set_access({"pay.md": Access({"reader": "ann"}, None, widens=True)}, as_of=1)
+    assert [docs.found("salary", reader=name) for name in ("bob", "ann")] == [[], ["pay.md"]]
+
+
+def test_the_old_index_serves_until_the_new_one_has_every_change(docs):
+    docs.put({name: f"{name} door" for name in "abcd"}, {"d": {"n": 1}})
+    newer = Words("newer", 300, chunk_chars=200)
+    building = docs.reindex(newer)
+    building.add(["a", "b", "d"])
+    docs.put({"a": "rewritten door", "e": "e door"})
+    docs.stored.remove(["b"])
+    docs.stored.set_access({"d": Access({"n": 2}, None, widens=True)}, 0)
+    expected = ["c door", "d door", "e door", "rewritten door"]
+    assert sorted(docs.found("door", "text")) == expected
+    building.finish()
+    building.finish()
+    docs.embedder = newer
+    assert (sorted(docs.found("door", "text")), docs.found("door", n=2)) == (expected, ["d"])
+
+
+def test_a_reindex_that_lacks_a_document_does_not_switch(docs, tmp_path):
+    docs.put({"a": "red door"})
+    overtaken, building = docs.reindex(Words("newer")), docs.reindex(Words("newer"))
+    next(tmp_path.glob("blobs/collections/*/content/*/*")).unlink()
+    with pytest.raises(Unreadable, match=r'keeps its old index.*"a"'):
+        building.finish()
+    with pytest.raises(StrettoError, match="later reindex"):
+        overtaken.finish()
+    assert docs.found("door") == ["a"]
+
+
+def test_one_put_writes_no_more_to_a_large_collection(tmp_path, file, monkeypatch):
+    store, put, sizes, costs = ServerStore(QdrantClient(":memory:")), FolderStore.put, [], []
+    docs, empty = Shelf(memory_in(tmp_path, store), file), file("a.md", "")
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    monkeypatch.setattr(FolderStore, "put", lambda *given: (put(*given), sizes.append(given[2].tell())))
+    for count in (100, 1600):
+        docs.stored.put([Given(str(n), empty) for n in range(count)], docs.embedder)
+        sizes.clear()
+        docs.put({f"after {count}": "red door"})
+        costs.append(sum(sizes))
+    assert costs[1] < 1.5 * costs[0] and len(docs.stored.entries()) == 1602
+
+
+def test_erased_documents_leave_no_text_on_disk(docs, store, file, tmp_path):
+    docs.put({"kept.md": "red door"})
+    Shelf(memory_in(tmp_path, store, tags={"user": "erin"}), file).put({"cv.md": "door XQZPASSPORT"})
+    docs.memory.expire_run("a")
+    assert docs.memory.erase({"user": "erin"})["documents"] == 1
+    assert docs.found("door") == ["kept.md"]
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"XQZPASS" in path.read_bytes()]
+
+
 def test_only_chunks_that_changed_are_embedded_again(docs):
     lines = [f"Rule {n} says that the desk of room {n} stays tidy." for n in range(120)]
     docs.put({"rules.txt": "\n\n".join(lines)})
@@ -173,15 +291,15 @@ def test_a_writer_that_dies_leaves_one_whole_version_and_the_next_clears_up(
     docs, store, monkeypatch, tmp_path, dies_in, survivor
 ):
     docs.put(version("old"))
-    add = store.hybrid.add
+    add = store.add
 
     def die(index, *rest):
         if dies_in == "add":
-            add(index, rest[0], [next(rest[1])])
+            add(index, [next(rest[0])])
         raise PassingError("killed")
 
     with monkeypatch.context() as patch, pytest.raises(PassingError):
-        patch.setattr(store.hybrid, dies_in, die)
+        patch.setattr(store, dies_in, die)
         docs.put(version("new"))
     assert sorted(docs.found("part", "text")) == whole(survivor)
     docs.put(version("last"))
@@ -191,15 +309,15 @@ def test_a_writer_that_dies_leaves_one_whole_version_and_the_next_clears_up(
 
 def test_a_search_that_overlaps_a_change_is_made_again(docs, store, monkeypatch):
     docs.put(version("old"))
-    search, add = store.hybrid.search, store.hybrid.add
+    search, add = store.search, store.add
     half_written, searched = threading.Event(), threading.Event()
     writer = threading.Thread(target=docs.put, args=[version("new")])
 
-    def slow_add(index, dimensions, points):
-        add(index, dimensions, [next(points)])
+    def slow_add(index, points):
+        add(index, [next(points)])
         half_written.set()
         searched.wait(60)
-        add(index, dimensions, points)
+        add(index, points)
 
     def late_search(*arguments):
         if half_written.is_set():
@@ -212,20 +330,20 @@ def test_a_search_that_overlaps_a_change_is_made_again(docs, store, monkeypatch)
         writer.join()
         return mixed
 
-    monkeypatch.setattr(store.hybrid, "add", slow_add)
-    monkeypatch.setattr(store.hybrid, "search", late_search)
+    monkeypatch.setattr(store, "add", slow_add)
+    monkeypatch.setattr(store, "search", late_search)
     assert sorted(docs.found("part", "text")) == whole("new")
 
 
 def test_another_model_or_lost_vectors_are_refused_until_the_kept_copies_are_indexed_again(docs, store):
     docs.put({"a.md": "red door"}, {"a.md": {"n": 1}})
-    store.hybrid.drop(docs.stored._head().index)
+    store.drop(docs.stored.catalog.head().live.index)
     for cause, embedder in (("not in Qdrant", docs.embedder), ("embedded by words", Words("newer", 300))):
         docs.embedder = embedder
         for act in (lambda: docs.search("door"), lambda: docs.put({"b.md": "gate"})):
             with pytest.raises(StrettoError, match=f"{cause}.*reindex"):
                 act()
-    docs.stored.put(docs.stored.reset(), docs.embedder)
+    docs.reindex(docs.embedder).finish()
     assert docs.found("door", n=1) == ["a.md"]
 
 

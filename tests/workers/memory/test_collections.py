@@ -3,8 +3,10 @@
 import asyncio
 import json
 import os
+import random
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -35,6 +37,7 @@ pytestmark = pytest.mark.long
 def cluster(request, provider, tmp_path_factory):
     models = aliases(provider)
     models["safe"] = {"model": "safe", "base_url": provider.url, "trusted": True}
+    models["barred"] = {"model": "barred", "base_url": provider.url}
     models["single"] = {"model": "single", "base_url": provider.url, "options": {"max_batch": 1}}
     with Cluster(tmp_path_factory.mktemp("home"), [request.module], models=models) as running:
         yield running.pools("prompt", "prompt")
@@ -90,6 +93,78 @@ def test_sync_follows_a_folder_and_one_bad_file_stops_nothing(client, provider, 
     docs.delete("zero.txt")
     assert docs.ids() == sorted({*good, "by hand"} - {"notes/0.txt"})
     assert docs.reindex().changed and docs.search("Rewritten")[0]["source"] == "notes/1.txt"
+
+
+def test_a_sync_that_would_empty_the_collection_is_refused(client, tmp_path):
+    names = [f"{n}.md" for n in range(4)]
+    fill(tmp_path, {name: name for name in names} | {"node_modules/a.md": "x", "b.log": "x"})
+    docs, exclude = client.memory.collection("mounted"), ["node_modules/", "*.log"]
+    assert docs.sync(tmp_path, exclude=exclude, dry_run=True).added == names and docs.ids() == []
+    assert docs.sync(tmp_path, exclude=exclude).added == names
+    (bare := tmp_path / "bare").mkdir()
+    with pytest.raises(StrettoError, match=r"remove 4 of the 4.*max_removed"):
+        docs.sync(bare)
+    assert docs.sync(bare, dry_run=True).removed == docs.ids() == names
+    fill(bare, {f"moved/{name}": name for name in names})
+    assert docs.sync(bare).removed == names  # a file that has only moved is not lost
+    assert len(docs.sync(bare, exclude="moved/", max_removed=1).removed) == 4 and docs.ids() == []
+
+
+def test_a_reader_is_revoked_though_the_file_is_unreadable_and_a_rename_stays_private(client, tmp_path):
+    docs = client.memory.collection("pay", model="safe")
+    fill(tmp_path, {"pay.json": '[{"salary": 900}]', "plan.md": "salary plan"})
+    docs.sync(tmp_path, {"readers": ["ann", "bob"]})
+    fill(tmp_path, {"pay.json": '[{"salary": 9'})
+    report = docs.sync(tmp_path, {"readers": ["ann"]}, private=True)
+    assert (list(report.failed), report.changed) == (["pay.json"], ["plan.md"])
+    assert [len(docs.search("salary", {"readers": name})) for name in ("ann", "bob")] == [2, 0]
+    (tmp_path / "plan.md").rename(tmp_path / "moved.md")
+    docs.sync(tmp_path)
+    assert [(entry.private, entry.metadata) for entry in docs._stored.entries().values()] == 2 * [
+        (True, {"readers": ["ann"]})
+    ]
+
+
+def test_searches_go_on_through_a_reindex_that_fails_and_follow_one_that_succeeds(client, provider):
+    docs, during = client.memory.collection("moving"), []
+    docs.put("leave", "Staff have thirty days of leave.")
+
+    def refuse(request):
+        during.append(docs.search("leave"))
+        return Raw(401, {"error": {"message": "bad key"}})
+
+    provider.on("barred", refuse)
+    with pytest.raises(RunFailed):
+        docs.reindex(model="barred")
+    assert during and all(during) and docs.search("leave") == during[0]
+    assert client.memory.collection("moving").reindex(model="safe").changed == ["leave"]
+    docs.put("more", "Interns have none.")
+    assert run_one(client, RetrievalTask("r", "interns", "moving", limit=1))[0]["source"] == "more"
+    assert embedded(provider, "safe")[-2:] == ["Interns have none.", "interns"]
+
+
+def test_with_kills_and_edits_at_random_a_search_finds_every_other_document(new_cluster, provider, tmp_path):
+    models = aliases(provider) | {"next": {"model": "next", "base_url": provider.url}}
+    cluster, dice = new_cluster(models=models, lease=2, max_crashes=50), random.Random(3)
+    docs, workers = cluster.client.memory.collection("kb"), [cluster.worker("prompt") for _ in range(2)]
+    steady = {f"steady/{n}.md": f"Rule {n} stands." for n in range(20)}
+    (folder := tmp_path / "kb").mkdir()
+    fill(folder, steady)
+    docs.sync(folder)
+    for turn in range(6):
+        fill(folder, {f"edited/{n}.md": f"Rule {n} of turn {turn}." for n in dice.sample(range(30), 15)})
+        changes = [docs._start_reindex(dice.choice(["embedding", "next"])), docs.start_sync(folder)]
+        time.sleep(dice.uniform(0, 0.4))
+        cluster.kill(workers.pop(dice.randrange(2)))
+        workers.append(cluster.worker("prompt"))
+        going = True
+        while going:
+            going = any(each.run.status() != "succeeded" for each in changes)
+            assert all(each.run.status() != "failed" for each in changes)
+            sources = [hit["source"] for hit in docs.search("rule", limit=100)]
+            assert set(steady) <= set(sources) and len(sources) == len(set(sources))
+    texts = {path.relative_to(folder).as_posix(): path.read_text() for path in folder.glob("*/*")}
+    assert {hit["source"]: hit["text"] for hit in docs.search("rule", limit=100)} == texts
 
 
 def test_an_attempt_that_breaks_off_pays_for_no_chunk_twice(client, provider):

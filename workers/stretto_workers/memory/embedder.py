@@ -21,7 +21,7 @@ class GatedEmbedder:
         self, step: Step, alias: str, params: Mapping[str, Any] | None = None, *, journalled: bool = False
     ) -> None:
         """Chunks are `journalled` where no index keeps the progress of an attempt that breaks off."""
-        self._step, self._alias, self._journalled = step, alias, journalled
+        self._step, self.alias, self.journalled = step, alias, journalled
         config = step.models.config(alias)
         self._driver = step.models.driver("embedding", alias)
         if params:
@@ -47,11 +47,11 @@ class GatedEmbedder:
     def embedded(self, texts: Sequence[str], artifact: Artifact | None) -> Embedded:
         return self._step.models.call(
             "embedding",
-            self._alias,
+            self.alias,
             # Never a fallback's driver: its vectors could not be compared with these.
             lambda _: self._driver.embed(texts, self._step.abort),
             worst=Metered(input_tokens=sum(len(text.encode()) for text in texts)),
-            key=None if artifact and not self._journalled else fingerprint(self.model, texts),
+            key=None if artifact and not self.journalled else fingerprint(self.model, texts),
             reply=Embedded,
             artifacts=[artifact] if artifact else [],
         )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from stretto.definitions.retrieval import IndexTask
 from stretto.storage.namespaces import not_stored, open_memory, query_of, store_value, value_of
 from stretto_drivers.errors import StrettoError
 from stretto_memory import values
@@ -12,6 +13,7 @@ from stretto_memory.errors import NotInMemory
 from stretto_memory.memory import TaskMemory, check_query, is_collection, is_named, is_namespace
 from stretto_workers.memory import collections, grants
 from stretto_workers.memory.embedder import GatedEmbedder
+from stretto_workers.memory.reranking import CANDIDATES_PER_PLACE, reranked
 from stretto_workers.memory.sources import gather
 from stretto_workers.reuse.outputs import find_stored
 from stretto_workers.step.step import Step
@@ -20,7 +22,7 @@ from stretto_workers.step.step import Step
 class StepMemory:
     def __init__(self, step: Step) -> None:
         self._step = step
-        self._memory = open_memory(step.services, step.abort, prefix=step.tenant or "")
+        self._memory = open_memory(step.services, step.abort, prefix=step.tenant or "", tags=step.tags)
 
     def keep(self, value: Any, name: str | None = None) -> Artifact:
         step = self._step
@@ -70,7 +72,17 @@ class StepMemory:
         model: str = "embedding",
         params: Mapping[str, Any] | None = None,
         where: Mapping[str, Any] | None = None,
+        rerank: str | None = None,
     ) -> list[dict[str, Any]]:
+        if rerank:
+            if not isinstance(query, str):
+                raise StrettoError("a reranker reads the query, so it needs text and not a vector.")
+            share = min(1, top_pct * CANDIDATES_PER_PLACE)
+            hits = self.search(
+                sources, query, limit and limit * CANDIDATES_PER_PLACE, share, model, params, where
+            )
+            kept = limit or max(1, int(round(len(hits) * top_pct / share, 6)))
+            return reranked(self._step, rerank, query, hits)[:kept]
         step, asked, where = self._step, where or {}, metadata.checked(where, "where")
         check_query(query)
         embedder = GatedEmbedder(step, model, params)
@@ -95,8 +107,8 @@ class StepMemory:
         fused = collections.search(step, self._memory, named, query, embedder, where, limit, top_pct)
         return collections.merged(fused, hits, isinstance(query, str), limit)
 
-    def index(self, collection: str, documents: Any, remove: Any, model: str) -> dict[str, Any]:
-        return collections.change(self._step, self._memory, collection, documents, remove, model)
+    def index(self, task: IndexTask) -> dict[str, Any]:
+        return collections.change(self._step, self._memory, task)
 
     def for_functions(self) -> "FunctionMemory":
         return FunctionMemory(self._step, self._memory)
@@ -144,9 +156,12 @@ class FunctionMemory:
         model: str = "embedding",
         *,
         where: Mapping[str, Any] | None = None,
+        rerank: str | None = None,
     ) -> list[dict[str, Any]]:
         query = query_of(text, vector, limit)
-        return self._step.memory.search(self._handle(namespace), query, limit, model=model, where=where)
+        return self._step.memory.search(
+            self._handle(namespace), query, limit, model=model, where=where, rerank=rerank
+        )
 
     def _handle(self, namespace: str | Artifact) -> Artifact:
         stored = None if isinstance(namespace, Artifact) else find_stored(self._step, self._memory, namespace)

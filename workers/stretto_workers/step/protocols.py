@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
+from stretto.definitions.retrieval import IndexTask
 from stretto_drivers.chat.base import ChatReply, ChatRequest
 from stretto_drivers.model import Kind, Metered, ModelConfig
 from stretto_memory.artifacts import Artifact
@@ -78,6 +79,7 @@ class Memory(Protocol):
         model: str = "embedding",
         params: Mapping[str, Any] | None = None,
         where: Mapping[str, Any] | None = None,
+        rerank: str | None = None,
     ) -> list[dict[str, Any]]:
         """The nearest chunks, best first, as {"text", "score", "source", "position"}.
 
@@ -85,8 +87,8 @@ class Memory(Protocol):
         model's word for a namespace through `resolve` first.
         """
 
-    def index(self, collection: str, documents: Any, remove: Any, model: str) -> dict[str, Any]:
-        """Change a collection, as `IndexTask` does."""
+    def index(self, task: IndexTask) -> dict[str, Any]:
+        """Change a collection."""
 
     def for_functions(self) -> Any:
         """What a registered function gets as `Context.memory`."""
