@@ -1,5 +1,6 @@
 """A real `stretto serve`, and the structures that the tests have it serve."""
 
+import datetime
 import json
 
 import httpx2
@@ -49,6 +50,26 @@ def crash():
     raise ValueError("out of paper")
 
 
+@stretto.function
+def look_up_order(number: int) -> str:
+    """Where an order is."""
+    return f"order {number} is in Leeds"
+
+
+@stretto.function
+def pay(ledger: str) -> str:
+    """Pay at once."""
+    with open(ledger, "a") as file:
+        file.write("paid\n")
+    return "paid"
+
+
+@stretto.workflow
+def quote(parcels: int, day: datetime.date | None = None) -> dict:
+    """The price of sending some parcels."""
+    return {"price": 3 * parcels, "day": day}
+
+
 def _revealing(**options):
     return CodeExecutionTask("reveal", reveal, args={"fail": "{{ inputs.fail }}"}, **options)
 
@@ -56,6 +77,8 @@ def _revealing(**options):
 STRUCTURES = [
     taxi,
     Agent("support", model="support", tools=[FunctionTool(refund, approve=True)]),
+    Agent("desk", model="support", tools=[look_up_order, pay], conversation="{{ inputs.user }}"),
+    quote,
     Workflow("echo", [CodeExecutionTask("give", give, args={"value": "{{ inputs.value }}"})]),
     Workflow("ask_name", [UserInputTask("name", "What is your name?")]),
     Workflow("form", [UserInputTask("name", "Name?"), UserInputTask("town", "Town?")]),
@@ -118,6 +141,11 @@ class Server:
         self.http.close()
         self.kill()
         assert "Traceback" not in self.log.read_text(), self.log.read_text()[-6000:]
+
+
+def after_a_tool(request):
+    """Whether a request to the provider ends with a tool's result."""
+    return request.json["messages"][-1]["role"] == "tool"
 
 
 def events_in(text):

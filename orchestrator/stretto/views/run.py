@@ -33,7 +33,15 @@ _PLAIN_FIELDS = frozenset(
 )
 _TEXT_FIELDS = frozenset({"kind", "message", "name", "signal", "text", "tool"})
 _OPERATORS_PLAIN_FIELDS = frozenset({"attempt", "by", "delay", "id", "kind", "private", "secret", "to"})
-_TOLD = FINAL | {"handoff", "model_paused", "run_resumed", "task_retrying", "task_throttled"}  # to a visitor
+# A visitor learns that these have happened, and no more.
+_TOLD = FINAL | {
+    "handoff",
+    "model_paused",
+    "run_resumed",
+    "task_recovered",
+    "task_retrying",
+    "task_throttled",
+}
 
 
 class ShownError(msgspec.Struct, frozen=True):
@@ -123,6 +131,13 @@ class View:
         private = record.private or self.withholds(record.path)
         return [_facts_of(entry) if private or entry.private else entry for entry in entries]
 
+    def tool_calls(self, path: str) -> list[TranscriptEntry]:
+        """Those of a step that are not private. A visitor learns only of a tool's name, from the events."""
+        if self.viewer.role == "visitor" or self.withholds(path):
+            return []
+        entries = read_transcript(self._services, self.id, path)
+        return [entry for entry in entries if entry.type == "tool_call" and not entry.private]
+
     def questions(self) -> list[ShownQuestion]:
         """Those that are open and that the viewer may answer, oldest first."""
         return list(filter(None, map(self.question, self._runs.questions(self.id))))
@@ -187,6 +202,8 @@ class View:
         event = replace(event, task=None if inside else event.task, data=data)
         if self.viewer.role == "tenant":
             return event
+        if event.type == "answer" and not self._is_asked(data["id"], data.get("to"), private):
+            return replace(event, type="released", task=None, data={})
         said = self._said(event)
         return None if said is None else replace(event, task=None, data=said)
 
@@ -198,19 +215,19 @@ class View:
                 [given] = self._runs.values(self.id, [fields.bindings("")])
                 args = given.value["args"] if given and isinstance(self.graph.structure, Agent) else []
                 return {"text": to_text(args[0]) if args else None}
-            case "token" if "text" in data and event.task in self._speakers:
+            case "token" if "text" in data and event.task in self.speakers:
                 return _only(event, {"text", "offset", "call"})
-            case "tool_started" | "tool_call" if event.task in self._speakers:
+            case "tool_started" | "tool_call" if event.task in self.speakers:
                 return _only(event, {"id", "tool", "failed", "rejected"})
             case "question":
                 return data
-            case "answer" if self._is_asked(data["id"], data.get("to"), "withheld" in data):
+            case "answer":
                 theirs = data.get("to") == "visitor" or is_visitor(data.get("by"))
                 return {"id": data["id"], "text": data.get("text") if theirs else None}
         return {} if event.type in _TOLD else None
 
     @functools.cached_property
-    def _speakers(self) -> set[str | None]:
+    def speakers(self) -> set[str | None]:
         """The tasks whose replies are meant for a visitor."""
         if isinstance(self.graph.structure, Agent):
             return {"agent"}

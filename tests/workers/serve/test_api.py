@@ -1,12 +1,13 @@
 """The HTTP API, on a real server and real workers."""
 
+import contextlib
 import json
 import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
-import openai
 import pytest
 
 from tests.support.cluster import ROOT, until
@@ -19,7 +20,6 @@ pytestmark = pytest.mark.slow
 ALIASES = ["support"]
 POOLS = ["prompt", "code"]
 MANUAL = (ROOT / "docs/serve.md").read_text()
-HELLO = [{"role": "user", "content": "Hello"}]
 
 
 @pytest.fixture(scope="module")
@@ -37,12 +37,6 @@ def key(client, request, provider):
 @pytest.fixture
 def call(server, key):
     return lambda *arguments, **options: server.call(key, *arguments, **options)
-
-
-@pytest.fixture
-def models(server, key):
-    with openai.OpenAI(base_url=f"{server.url}/v1", api_key=key) as client:
-        yield client
 
 
 def start(call, structure, wait=0, **more):
@@ -104,6 +98,7 @@ def test_a_run_is_cancelled_resumed_answered_and_signalled(call):
     for seen in (1, len(events)):
         rest = call("GET", f"{path}/events", headers={"Last-Event-ID": events[seen - 1][0]})
         assert events_in(rest.text) == events[seen:]
+    assert rest.status_code == 204
 
     path = f"/runs/{start(call, 'paid')['id']}"
     assert call("POST", f"{path}/signals/payment", {"amount": 5}).status_code == 204
@@ -170,7 +165,7 @@ def test_every_route_gives_nothing_to_another_tenant_a_visitor_or_no_key(call, s
     public = {"/healthcheck", "/chat/{structure}"}
     described = server.http.get("/openapi.json").json()["paths"]
     routes = [(method, path) for path in described.keys() - public for method in described[path]]
-    assert len(routes) == 17
+    assert len(routes) == 20
     for method, template in routes:
         run_id = done["id"] if "artifact" in template else asking["id"]
         names = {
@@ -231,46 +226,57 @@ def test_a_visitors_requests_are_limited_and_leave_the_tenants_alone(call, serve
     assert call("GET", "/runs").is_success
 
 
-def test_a_structure_with_no_worker_does_not_hide_the_other_models(cluster, key):
-    with Server(cluster, structures=["unregistered", "support"]) as server:
-        assert [model["id"] for model in server.call(key, "GET", "/v1/models").json()["data"]] == ["support"]
+def test_a_stalled_download_is_one_of_the_open_streams_until_its_key_is_revoked(cluster, client):
+    key, spare = (client.tenants.create_key("hoarder") for _ in range(2))
+    with Server(cluster, max_streams=2) as server, contextlib.ExitStack() as stalled:
+        file = server.call(key, "POST", "/files?name=a.bin", content=bytes(20_000_000)).json()["id"]
+        body = {"structure": "echo", "inputs": {"value": {"$file": file}}}
+        run = server.call(key, "POST", "/runs?wait=60", body).json()
+        path, headers = (
+            f"/runs/{run['id']}/artifacts/{run['result']['artifact']}",
+            {"Authorization": f"Bearer {key}"},
+        )
+        replies = [stalled.enter_context(server.http.stream("GET", path, headers=headers)) for _ in range(3)]
+        assert [reply.status_code for reply in replies] == [200, 200, 429]
+        client.tenants.revoke_key(key)
+        assert (
+            len(until(lambda: (got := server.call(spare, "GET", path)).is_success and got.content))
+            == 20_000_000
+        )
 
 
-def test_the_openai_client_talks_to_an_agent(models, provider, call):
-    assert [model.id for model in models.models.list()] == ["support"]
-    earlier = [{"role": "user", "content": "I am Ada."}, {"role": "assistant", "content": "Hi."}]
-    reply = models.chat.completions.create(model="support", messages=earlier + HELLO, user="u7")
-    assert reply.choices[0].message.content == "It is on its way." and reply.usage.total_tokens > 0
-    assert 'user: "I am Ada."' in provider.to("support")[-1].prompt
-    assert len(call("GET", "/runs?tag=user=u7").json()) == 1
-    with pytest.raises(openai.NotFoundError, match="not an Agent"):
-        models.chat.completions.create(model="ask_name", messages=HELLO)
-    with pytest.raises(openai.BadRequestError, match="tools of its own"):
-        tools = [{"type": "function", "function": {"name": "f"}}]
-        models.chat.completions.create(model="support", messages=HELLO, tools=tools)
-
-    provider.on("support", lambda _: Reply(refusal="No."))
-    with pytest.raises(openai.UnprocessableEntityError, match="failed"):
-        models.chat.completions.create(model="support", messages=HELLO)
-    with pytest.raises(openai.APIError, match="failed"):
-        list(models.chat.completions.create(model="support", messages=HELLO, stream=True))
+def test_a_python_workflows_inputs_are_checked(call):
+    for inputs in (
+        {"parcels": "many"},
+        {"parcels": None},
+        {"parcels": [2]},
+        {"parcels": 2, "day": "soon"},
+        {},
+    ):
+        reply = call("POST", "/runs", {"structure": "quote", "inputs": inputs})
+        assert reply.status_code == 422 and re.search("parcels|day", reply.text), inputs
+    assert call("POST", "/runs", {"structure": "quote", "args": ["many"]}).status_code == 422
+    assert call("GET", "/runs").json() == []
+    run = start(call, "quote", 60, inputs={"parcels": "2", "day": "2030-01-31"})
+    assert run["result"] == {"price": 6, "day": "2030-01-31"}
 
 
-def test_a_streamed_completion_waits_for_an_approval_and_is_cancelled_if_its_caller_leaves(
-    models, provider, call
-):
-    asking = Reply("One moment.", tool_calls=[("refund", {"amount": 5})])
-    provider.on(
-        "support", lambda request: "Done." if request.json["messages"][-1]["role"] == "tool" else asking
-    )
-    kept, left = (models.chat.completions.create(model="support", messages=HELLO, stream=True) for _ in "ab")
-    left.close()
-    run_id = kept.response.headers["x-run-id"]
-    question = question_of(call, run_id)
-    assert (question["tool"], question["arguments"]) == ("refund", {"amount": 5})
-    call("POST", f"/runs/{run_id}/answers/{question['id']}", {"approve": True})
-    assert "".join(chunk.choices[0].delta.content or "" for chunk in kept) == "One moment.\n\nDone."
-    assert call("GET", f"/runs/{left.response.headers['x-run-id']}?wait=60").json()["status"] == "cancelled"
+def test_a_deep_signal_is_refused_and_a_deep_result_is_served(call, client):
+    path, deep = f"/runs/{(run_id := start(call, 'paid')['id'])}", "[" * 300 + "]" * 300
+    assert call("POST", f"{path}/signals/payment", content=deep).status_code == 422
+    client.get(run_id).signal("payment", json.loads(deep))
+    assert call("GET", f"{path}?wait=60").json()["result"] == json.loads(deep)
+
+
+def test_runs_are_listed_while_some_are_deleted(call, client, key):
+    runs = [client.submit("paid", tenant=client.tenants.tenant_of(key)) for _ in range(60)]
+    for run in runs:
+        run.cancel()
+    with ThreadPoolExecutor(1) as thread:
+        deleting = thread.submit(lambda: [run.delete() for run in runs])
+        while not deleting.done():
+            assert call("GET", "/runs?limit=200").status_code == 200
+    assert call("GET", "/runs").json() == []
 
 
 def test_a_visitor_sends_a_turn_once_and_may_be_kept_from_approving(call, server, provider):

@@ -3,7 +3,7 @@
 import ipaddress
 import re
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack
+from contextlib import AbstractContextManager, AsyncExitStack
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -39,9 +39,12 @@ class Caller:
         return f"key:{name_of(self.secret)}" if self.tenant else "localhost"
 
     def is_admitted(self) -> bool:
-        """Asked again while a stream is open, so that revoking a key ends it."""
         tenants = self.backend.services.ledger.tenants
         return tenants.tenant_of(self.secret) == self.tenant if self.tenant else not tenants.has_keys()
+
+    def admitted(self) -> AbstractContextManager[None]:
+        """For whatever lasts: it is cut short if the caller's key or link is revoked."""
+        return self.backend.admissions.during(self.secret, self.is_admitted)
 
     def hold_stream(self) -> None:
         self.exit.enter_context(self.backend.meter.stream(self.tenant, self.backend.settings.max_streams))

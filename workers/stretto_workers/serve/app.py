@@ -7,7 +7,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from stretto.client.client import ConfigSource
-from stretto_workers.serve import chat, completions, files, refusals, runs
+from stretto_workers.serve import chat, completions, files, mcp, refusals, runs
 from stretto_workers.serve.backend import Backend
 
 
@@ -32,7 +32,7 @@ def create_app(config: ConfigSource = None) -> FastAPI:
     )
     app.state.backend = backend
     refusals.install(app)
-    for module in (runs, files, completions, chat):
+    for module in (runs, files, completions, mcp, chat):
         app.include_router(module.router)
 
     @app.get("/healthcheck")

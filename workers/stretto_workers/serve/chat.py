@@ -206,7 +206,7 @@ async def chat_events(
         agent = isinstance(await run_in_threadpool(visitor.backend.structure, visitor.link.structure), Agent)
         yield base.event({"agent": agent, "after": ids[-1] if ids else None}, "idle")
 
-    return EventStream(frames())
+    return EventStream(visitor, frames())
 
 
 def _frames(view: View, events: list[Event]) -> bytes:

@@ -1,137 +1,190 @@
-"""A served Agent as a model, in OpenAI's Chat Completions."""
+"""A served Agent as a model, in OpenAI's Chat Completions and Responses."""
 
 import time
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Body, Header, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from stretto.client.run import Run
+from stretto.client.run import ENDED, Run
 from stretto.definitions.prompt import Agent
-from stretto.templates.render import to_text
-from stretto_drivers.chat.base import ChatReply, ChatRequest, Message
-from stretto_drivers.errors import StrettoError
+from stretto.templates.references import in_template
+from stretto.templates.render import render, to_text
+from stretto_drivers.chat.base import ChatReply, Message
 from stretto_drivers.model import Metered
-from stretto_drivers.serving import base, completions
+from stretto_drivers.serving import base, completions, responses
 from stretto_memory.codec.json_data import to_json
-from stretto_workers.serve import following
+from stretto_workers.serve import following, retries, updates
 from stretto_workers.serve.access import Caller, Keyed
+from stretto_workers.serve.history import with_history
 from stretto_workers.serve.limits import LimitedRoute
 from stretto_workers.serve.views import View
 
 RUN_HEADER = "X-Run-Id"
 
+# The Agent has its own settings and tools, so all else in a request is left unread.
+_READ = frozenset({
+    "model", "messages", "input", "instructions", "stream", "stream_options",
+    "n", "response_format", "text", "previous_response_id", "conversation", "background", "modalities",
+})  # fmt: skip
+
 router = APIRouter(route_class=LimitedRoute, tags=["OpenAI"])
+
+Json = Annotated[dict[str, Any], Body()]
+Key = Annotated[str | None, Header(alias="Idempotency-Key")]
 
 
 @router.get("/v1/models")
 def models(caller: Keyed) -> dict[str, Any]:
-    agents = []
-    for name in caller.backend.settings.structures:
-        with suppress(HTTPException):  # one whose workers are down must not hide the others
-            if isinstance(caller.backend.structure(name), Agent):
-                agents.append(name)
-    return base.model_list(agents)
+    served = caller.backend.available()
+    return base.model_list([name for name, structure in served.items() if isinstance(structure, Agent)])
+
+
+@router.get("/v1/models/{name}")
+def model(caller: Keyed, name: str) -> dict[str, Any]:
+    _agent(caller, name)
+    described: dict[str, Any] = base.model_list([name])["data"][0]
+    return described
 
 
 @router.post("/v1/chat/completions")
-async def complete(
-    caller: Keyed,
-    body: Annotated[dict[str, Any], Body()],
-    request: Request,
-    idempotency_key: Annotated[str | None, Header()] = None,
-) -> Response:
+async def complete(caller: Keyed, body: Json, request: Request, key: Key = None) -> Response:
     """One run of the Agent that `model` names. `user` becomes its input and its tag "user"."""
-    query = completions.read(await request.body())
-    user = base.part(body.get("user"), str | None, "user")  # type: ignore[arg-type]
+    return await _serve(caller, body, request, key, completions.read, completions.Writer)
+
+
+@router.post("/v1/responses")
+async def respond(caller: Keyed, body: Json, request: Request, key: Key = None) -> Response:
+    """The same, in the Responses API."""
+    return await _serve(caller, body, request, key, responses.read, responses.Writer)
+
+
+async def _serve(
+    caller: Caller,
+    body: dict[str, Any],
+    request: Request,
+    key: str | None,
+    read: Callable[[bytes], base.ChatQuery],
+    writer_of: type[base.ReplyWriter],
+) -> Response:
+    if body.get("tool_choice") not in (None, "auto", "none"):
+        raise base.unsupported(
+            "tool_choice", "making the model call a tool", "The agent calls tools of its own."
+        )
+    query = read(msgspec.json.encode({name: value for name, value in body.items() if name in _READ}))
+    user = base.part(body.get("user") or body.get("safety_identifier"), str | None, "user")  # type: ignore[arg-type]
     caller.hold_stream()
-    run = await run_in_threadpool(_start, caller, query, {"user": user} if user else {}, idempotency_key)
-    if idempotency_key is None:  # once its caller has gone, nobody can collect the reply
-        caller.exit.push_async_callback(run_in_threadpool, run.cancel)
-    view, writer = View(caller.backend.services, run.id), completions.Writer(query, run.id, int(time.time()))
-    if query.stream:
-        response: Response = following.EventStream(_chunks(caller, view, writer))
-    else:
+    sending = retries.Sending(caller, body, request.headers.get(retries.RETRY_HEADER))
+
+    def submit(run_key: str) -> Run:
+        agent, text = _asked(caller, query, user)
+        whose = {"user": user} if user else {}
+        return caller.client.submit(agent, whose, [text], run_key, tags=whose)
+
+    run = await run_in_threadpool(
+        lambda: sending.run(submit) if key is None else retries.once(caller, key, submit)
+    )
+    view, writer = View(caller.backend.services, run.id), writer_of(query, run.id, int(time.time()))
+    if not query.stream:
         await following.await_end(caller, view, request)
+    answered = not await request.is_disconnected()
+    await run_in_threadpool(sending.end, answered)
+    if query.stream:
+        if (
+            answered and key is None
+        ):  # no SDK asks again for a stream that has begun, so leaving it means "stop"
+            caller.exit.push_async_callback(run_in_threadpool, _stop, caller, run)
+        chunks = _chunks(caller, view, writer)
+        response: Response = following.EventStream(
+            caller, chunks, lambda why: writer.error(why, "run_failed")
+        )
+    else:
         reply = await run_in_threadpool(_reply, view)
         response = Response(to_json(writer.whole(reply)), media_type="application/json")
     response.headers[RUN_HEADER] = run.id
     return response
 
 
-def _start(caller: Caller, query: base.ChatQuery, user: dict[str, str], key: str | None) -> Run:
-    agent = caller.backend.structure(query.model)
+def _stop(caller: Caller, run: Run) -> None:
+    if run.status() not in ENDED:
+        run.cancel(by=caller.name)
+
+
+def _agent(caller: Caller, name: str) -> Agent:
+    agent = caller.backend.structure(name)
     if not isinstance(agent, Agent):
-        raise HTTPException(404, f'"{query.model}" is not an Agent. Start it with POST /runs.')
-    text = _prompt(query.request, remembers=agent.conversation is not None)
-    return caller.client.submit(agent, user, [text], key, tags=user)
+        raise HTTPException(404, f'"{name}" is not an Agent. Start it with POST /runs.')
+    return agent
 
 
-def _prompt(request: ChatRequest, remembers: bool) -> str:
+def _asked(caller: Caller, query: base.ChatQuery, user: str | None) -> tuple[Agent, str]:
+    """The Agent to run, and its message."""
+    agent, request = _agent(caller, query.model), query.request
     *earlier, last = request.messages
-    if request.tools or any(message.tool_calls or message.role == "tool" for message in request.messages):
-        raise base.unsupported("tools", fix="The agent calls tools of its own.")
     if request.schema:
         raise base.unsupported("response_format", fix="Give the Agent an `output_schema`.")
     if any(message.images for message in request.messages):
         raise base.unsupported("messages", "an image", "Upload it to /files, and use POST /runs.")
     if last.role != "user":
-        raise base.Untranslatable("the last message must be a user's.", "messages")
-    turns = [("system", request.system)] if request.system else []
-    turns += [] if remembers else [(message.role, message.text) for message in earlier]
-    if not turns:
-        return last.text
-    lines = (f"{role}: {msgspec.json.encode(text).decode()}" for role, text in turns)
-    return "\n".join(["The conversation so far:", *lines, "", "Reply to the user's next message:", last.text])
+        raise base.Untranslatable(
+            "the last message must be a user's. The agent calls tools of its own.", "messages"
+        )
+    if _is_chore(last.text):
+        agent = Agent(
+            agent.name, model=agent.model, params=agent.params, pool=agent.pool, private=agent.private
+        )
+    elif user is None and in_template(agent.conversation or ""):  # nothing says whose conversation it is
+        agent = msgspec.structs.replace(agent, conversation=None)
+    said = [] if _remembers(caller, agent, user) else earlier
+    return agent, with_history(
+        last.text, [("system", request.system), *((each.role, each.text) for each in said)]
+    )
+
+
+def _is_chore(text: str) -> bool:
+    """Open WebUI asks so for a chat's title or tags. With tools, the Agent might act on the quoted chat again."""
+    return text.startswith("### Task:") and "<chat_history>" in text
+
+
+def _remembers(caller: Caller, agent: Agent, user: str | None) -> bool:
+    if agent.conversation is None:
+        return False
+    whose = {"user": user}
+    known = {"inputs": whose, "structure": {"name": agent.name, "tags": whose, "tenant": caller.tenant}}
+    if any(each.name not in known for each in in_template(agent.conversation)):
+        return True  # only its step can tell which conversation that is
+    return bool(caller.client.conversations.load(render(agent.conversation, known.__getitem__), last=1))
 
 
 def _reply(view: View) -> ChatReply:
-    """A failure is a 422, for OpenAI's clients would start the run again after a 5xx."""
-    if (status := view.status()) != "succeeded":
-        error = view.error() if status == "failed" else None
-        raise HTTPException(
-            422, f"run {view.id} " + (f"failed: {error.message}" if error else f"is {status}.")
-        )
-    result, usage = view.result(), view.usage()
-    if result.private:
-        raise HTTPException(403, f"the result of run {view.id} is private, and is not served.")
+    """A failure is a 422, for OpenAI's clients would ask again after a 5xx."""
+    text, usage = to_text(view.outcome()), view.usage()
     used = Metered(
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
         cached_tokens=usage.cached_tokens,
         reasoning_tokens=usage.reasoning_tokens,
     )
-    return ChatReply(message=Message("assistant", to_text(result.value)), stop="end", used=used)
+    return ChatReply(message=Message("assistant", text), stop="end", used=used)
 
 
-class _Sent:
-    """What was sent cannot be taken back, so a call that says something else starts a new paragraph."""
-
-    def __init__(self) -> None:
-        self._paragraph = ""
-
-    def extend_to(self, text: str) -> str:
-        if self._paragraph.startswith(text):
-            return ""
-        before, self._paragraph = self._paragraph, text
-        return text.removeprefix(before) if text.startswith(before) else f"\n\n{text}"
-
-
-async def _chunks(caller: Caller, view: View, writer: completions.Writer) -> AsyncIterator[bytes]:
-    sent, draft = _Sent(), ""
-    try:
-        async for page in following.follow(caller, view):
-            for event in page:
-                if event.type == "token" and event.task == "agent" and "text" in event.data:
-                    draft = draft[: event.data["offset"]] + event.data["text"]
-            yield writer.text(piece) if (piece := sent.extend_to(draft)) else following.KEEP_ALIVE
-        reply = await run_in_threadpool(_reply, view)
-    except HTTPException as error:
-        yield writer.error(error.detail, "run_failed")
-    except StrettoError:  # a stream that only stopped would pass for a whole reply
-        yield writer.error(f"run {view.id} cannot be read just now.", "service_unavailable")
-    else:
-        yield writer.text(sent.extend_to(reply.message.text)) + writer.end(reply)
+async def _chunks(caller: Caller, view: View, writer: base.ReplyWriter) -> AsyncIterator[bytes]:
+    """Each of the Agent's messages is a paragraph of the one reply."""
+    messages, sent = dict[str, str](), ""
+    async for page in updates.follow(caller, view):
+        for _, update in page:
+            if isinstance(update, updates.Said):
+                messages[update.id] = update.text
+            elif isinstance(update, updates.Ended) and not isinstance(update.result, str | None):
+                messages["result"] = to_text(update.result)
+        whole = "\n\n".join(filter(None, messages.values()))
+        if not whole.startswith(sent):
+            raise HTTPException(
+                422, "the model's reply broke off, and what was sent cannot be taken back. Ask again."
+            )
+        piece, sent = whole[len(sent) :], whole
+        yield writer.text(piece) if piece else following.KEEP_ALIVE
+    reply = await run_in_threadpool(_reply, view)
+    yield writer.end(msgspec.structs.replace(reply, message=Message("assistant", sent)))

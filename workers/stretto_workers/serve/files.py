@@ -4,14 +4,12 @@ import hashlib
 import io
 import secrets
 import tempfile
-from collections.abc import Iterator
 from typing import IO, Annotated, Any
 from urllib.parse import quote
 
 import msgspec
-from fastapi import APIRouter, HTTPException, Query, Request
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from stretto.client.uploading import Uploads
@@ -21,15 +19,17 @@ from stretto_memory import artifacts
 from stretto_memory.artifacts import Artifact
 from stretto_memory.loaders import mime_of
 from stretto_workers.serve.access import Caller, Keyed
+from stretto_workers.serve.following import LongResponse
 from stretto_workers.serve.limits import UploadRoute
 from stretto_workers.serve.views import View
 
 REFERENCE = "$file"
-MAX_NESTING = 64
-_BLOCK = 2**20
-_BINARY = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
+_BLOCK = 2**17  # a reader that stalls pins about two of these
+BINARY = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 
 router = APIRouter(route_class=UploadRoute, tags=["files"])
+
+FileName = Annotated[str, Query(min_length=1, max_length=255, description="Its ending gives the type")]
 
 
 class Upload(BaseModel):
@@ -64,58 +64,61 @@ def _find(caller: Caller, file_id: Any) -> Artifact:
         return Artifact(**msgspec.json.decode(stream.read()), blobs=blobs)
 
 
-def with_uploads(caller: Caller, value: Any, depth: int = 0) -> Any:
+def with_uploads(caller: Caller, value: Any) -> Any:
     """`value` with the upload in place of each {"$file": id}, and a `Stored` for each {"$stored": name}."""
-    if depth > MAX_NESTING:
-        raise HTTPException(422, f"an input nests more than {MAX_NESTING} deep. Flatten it.")
     if isinstance(value, list):
-        return [with_uploads(caller, part, depth + 1) for part in value]
+        return [with_uploads(caller, part) for part in value]
     if not isinstance(value, dict):
         return value
     if value.keys() == {REFERENCE}:
         return _find(caller, value[REFERENCE])
     if value.keys() == {"$stored"}:
         return Stored(value["$stored"])
-    return {name: with_uploads(caller, part, depth + 1) for name, part in value.items()}
+    return {name: with_uploads(caller, part) for name, part in value.items()}
 
 
-@router.post("/files", status_code=201, openapi_extra={"requestBody": _BINARY})
+@router.post("/files", status_code=201, openapi_extra={"requestBody": BINARY})
 async def upload(
     caller: Keyed,
     request: Request,
-    name: Annotated[str, Query(min_length=1, max_length=255, description="Its ending gives the type")],
+    name: FileName,
     private: bool = False,
 ) -> Upload:
     """The body is the file's content. Put `{"$file": id}` in a run's inputs or args."""
+    return await receive(caller, request, name, private)
+
+
+async def receive(caller: Caller, request: Request, name: str, private: bool = False) -> Upload:
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise HTTPException(415, "send the file itself as the body, as with curl --data-binary @FILE.")
     caller.hold_stream()
-    with tempfile.SpooledTemporaryFile(_BLOCK) as content:
+    with caller.admitted(), tempfile.SpooledTemporaryFile(_BLOCK) as content:
         async for block in request.stream():
             await run_in_threadpool(content.write, block)
         return await run_in_threadpool(_store, caller, content, safe_name(name), private)
 
 
-@router.get(
-    "/runs/{id}/artifacts/{artifact:path}", response_class=StreamingResponse, responses={200: _BINARY}
-)
-def download(caller: Keyed, id: str, artifact: str) -> StreamingResponse:
+@router.get("/runs/{id}/artifacts/{artifact:path}", response_class=Response, responses={200: BINARY})
+async def download(caller: Keyed, id: str, artifact: str) -> Response:
     """One of the artifacts in the run's result."""
-    found = View(caller.backend.services, caller.run(id).id).artifact(artifact)
+    found = await run_in_threadpool(
+        lambda: View(caller.backend.services, caller.run(id).id).artifact(artifact)
+    )
     if found is None:
         raise HTTPException(
             404, f'the result of run {id} has no artifact "{artifact:.100}" that may be served.'
         )
-    stream = caller.exit.enter_context(found.open())
+    return await send(caller, found)
 
-    def blocks() -> Iterator[bytes]:
-        while block := stream.read(_BLOCK):
-            yield block
 
+async def send(caller: Caller, artifact: Artifact) -> Response:
+    caller.hold_stream()
+    stream = caller.exit.enter_context(await run_in_threadpool(artifact.open))
+    name = quote(artifact.name or artifact.namespace, safe="")
     headers = {  # a model may have written it, so no browser may run it as one of this site's pages
-        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(found.name or artifact, safe='')}",
+        "Content-Disposition": f"attachment; filename*=UTF-8''{name}",
         "Content-Security-Policy": "sandbox",
-        "Content-Length": str(found.size),
-        "Content-Type": found.mime,
+        "Content-Length": str(artifact.size),
+        "Content-Type": artifact.mime,
     }
-    return StreamingResponse(blocks(), headers=headers)
+    return LongResponse(caller, iter(lambda: stream.read(_BLOCK), b""), headers)

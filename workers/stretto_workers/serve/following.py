@@ -1,13 +1,16 @@
 """Waiting for a run's events or its end. Neither holds a thread, or a connection to Redis."""
 
+import asyncio
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any, NamedTuple
 
+import anyio
 from fastapi import Header, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import StreamingResponse
+from starlette.responses import ContentStream, StreamingResponse
+from starlette.types import Send
 
 from stretto.client.events import FINAL, Event
 from stretto.client.run import ENDED
@@ -15,6 +18,7 @@ from stretto.ledger.runs.reads import Entry
 from stretto_drivers.errors import StrettoError
 from stretto_memory.codec.json_data import to_json
 from stretto_workers.serve.access import Caller
+from stretto_workers.serve.refusals import described
 from stretto_workers.serve.views import View
 
 START = "0-0"
@@ -24,24 +28,51 @@ KEEP_ALIVE = b": waiting\n\n"
 LastEventId = Annotated[str | None, Header(pattern=f"^{POSITION}$")]
 
 
-class EventStream(StreamingResponse):
+class LongResponse(StreamingResponse):
+    """One that ends when its caller is no longer admitted, even if the caller has stopped reading."""
+
+    def __init__(self, caller: Caller, content: ContentStream, headers: dict[str, str]) -> None:
+        super().__init__(content, headers=headers)
+        self._caller = caller
+
+    async def stream_response(self, send: Send) -> None:
+        try:
+            with self._caller.admitted():
+                await super().stream_response(send)
+        except (HTTPException, StrettoError) as error:
+            await self._break_off(send, described(error)[1])
+
+    async def _break_off(self, send: Send, why: str) -> None:
+        """The status has been sent by now. A body that is left unfinished closes the connection."""
+
+
+class EventStream(LongResponse):
     media_type = "text/event-stream"
 
-    def __init__(self, content: AsyncIterator[bytes], status_code: int = 200) -> None:
-        super().__init__(_until_refused(content), status_code, {"X-Accel-Buffering": "no"})
+    def __init__(
+        self,
+        caller: Caller,
+        content: AsyncIterator[bytes],
+        last_words: Callable[[str], bytes] = lambda why: b"",
+        status_code: int = 200,  # FastAPI reads it here
+    ) -> None:
+        """With no `last_words`, a reader learns why the stream broke off when it connects again."""
+        super().__init__(caller, content, {"X-Accel-Buffering": "no"})
+        self._last_words = last_words
 
-
-async def _until_refused(content: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """The status has been sent by now. A reader learns the cause when it connects again."""
-    try:
-        async for chunk in content:
-            yield chunk
-    except (HTTPException, StrettoError):
-        return
+    async def _break_off(self, send: Send, why: str) -> None:
+        with anyio.move_on_after(1):
+            await send({"type": "http.response.body", "body": self._last_words(why)})
 
 
 def frame(id: str | None, name: str, data: Any) -> bytes:
-    return f"id: {id}\nevent: {name}\ndata: ".encode() + to_json(data) + b"\n\n"
+    head = f"id: {id}\n" if id else ""
+    return f"{head}event: {name}\ndata: ".encode() + to_json(data) + b"\n\n"
+
+
+def is_over(caller: Caller, view: View, position: str) -> bool:
+    """Whether a reader at `position` has seen all of a run that has ended."""
+    return view.status() in ENDED and not caller.backend.services.ledger.runs.events(view.id, position)
 
 
 class _Page(NamedTuple):
@@ -55,7 +86,6 @@ async def follow(caller: Caller, view: View, position: str = START) -> AsyncIter
     streams, runs = caller.backend.streams, caller.backend.services.ledger.runs
 
     def read(after: str, ended: bool | None, known: list[Entry] | None) -> _Page:
-        _check_admitted(caller)
         ended = view.status() in ENDED if ended is None else ended
         if entries := known or runs.events(view.id, after):
             served = [event for entry in entries if (event := view.event(entry))]
@@ -79,19 +109,20 @@ async def follow(caller: Caller, view: View, position: str = START) -> AsyncIter
 
 async def await_end(caller: Caller, view: View, request: Request, seconds: float = math.inf) -> None:
     """Returns early if the reader has gone."""
-
-    def has_ended() -> bool:
-        _check_admitted(caller)
-        return view.status() in ENDED
-
     signals, deadline = caller.backend.signals, time.monotonic() + seconds
-    with signals.waiter(view.id) as waiter:
-        while not await run_in_threadpool(has_ended) and (left := deadline - time.monotonic()) > 0:
-            if await request.is_disconnected():
-                return
-            await signals.wait(waiter, left)
+    with caller.admitted(), signals.waiter(view.id) as waiter, anyio.CancelScope() as waiting:
+        leaving = asyncio.create_task(_await_leaving(request, waiting))
+        try:
+            while (
+                await run_in_threadpool(view.status) not in ENDED
+                and (left := deadline - time.monotonic()) > 0
+            ):
+                await signals.wait(waiter, left)
+        finally:
+            leaving.cancel()
 
 
-def _check_admitted(caller: Caller) -> None:
-    if not caller.is_admitted():
-        raise HTTPException(401, "the key or link has been revoked, or has expired.")
+async def _await_leaving(request: Request, waiting: anyio.CancelScope) -> None:
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    waiting.cancel()

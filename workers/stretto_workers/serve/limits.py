@@ -14,6 +14,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import Message
 
 BURST = 2  # seconds' worth of requests that may come at once
+MAX_NESTING = 64
 
 
 class Meter:
@@ -50,9 +51,18 @@ class _StrictRequest(Request):
     async def json(self) -> Any:
         """Python's own reader lets NaN and half a character through."""
         try:
-            return msgspec.json.decode(await self.body())
+            value = msgspec.json.decode(await self.body())
         except (ValueError, RecursionError) as error:
             raise HTTPException(400, f"the body is not valid JSON: {error}") from None
+        level = [value]
+        for _ in range(MAX_NESTING):
+            holders = (
+                each.values() if type(each) is dict else each for each in level if type(each) in (dict, list)
+            )
+            level = [part for holder in holders for part in holder]
+        if level:
+            raise HTTPException(422, f"the body nests more than {MAX_NESTING} deep. Flatten it.")
+        return value
 
 
 class LimitedRoute(APIRoute):

@@ -36,13 +36,13 @@ def install(app: FastAPI) -> None:
 
 
 async def _reply(_: Request, error: Exception) -> Response:
-    status, message = _described(error)
+    status, message = described(error)
     body = error_body(message, HTTPStatus(status).name.lower(), getattr(error, "param", None), status)
     headers = getattr(error, "headers", None) or _HEADERS.get(status)
     return Response(to_json(body), status, headers, "application/json")
 
 
-def _described(error: Exception) -> tuple[int, str]:
+def described(error: Exception) -> tuple[int, str]:
     if isinstance(error, HTTPException):
         if error.detail == HTTPStatus.NOT_FOUND.phrase:  # the router's own
             return 404, "there is no such route. /openapi.json lists them, and /chat/NAME is a chat page."

@@ -1,19 +1,23 @@
 """The routes under /runs."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import APIRouter, Body, HTTPException, Query, Request
+from fastapi import APIRouter, Body, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from stretto.client.filters import find_runs
 from stretto.client.run import Run
+from stretto.errors import RunNotFound
+from stretto_memory.codec.json_data import to_json
 from stretto_workers.serve import following
 from stretto_workers.serve.access import Caller, Keyed
 from stretto_workers.serve.files import with_uploads
 from stretto_workers.serve.following import EventStream, LastEventId
+from stretto_workers.serve.inputs import check_types
 from stretto_workers.serve.limits import LimitedRoute
 from stretto_workers.serve.views import RunState, RunSummary, View
 from stretto_workers.tools.structures import needs_of
@@ -72,11 +76,18 @@ def _view(caller: Caller, run: Run) -> View:
     return View(caller.backend.services, run.id)
 
 
-async def _state(caller: Caller, run: Run, request: Request, wait: float) -> RunState:
+def _written(view: View, status: int = 200) -> Response:
+    """Not by pydantic, which cannot write a result that nests deeply."""
+    state = view.state()
+    whole = state.model_dump(exclude={"result"}) | {"result": state.result}
+    return Response(to_json(whole), status, media_type="application/json")
+
+
+async def _state(caller: Caller, run: Run, request: Request, wait: float, status: int = 200) -> Response:
     view = _view(caller, run)
     if wait:
         await following.await_end(caller, view, request, wait)
-    return await run_in_threadpool(view.state)
+    return await run_in_threadpool(_written, view, status)
 
 
 @router.get("/structures/{name}")
@@ -87,21 +98,22 @@ def describe(caller: Keyed, name: str) -> Needs:
     return Needs(required=required, optional=optional, args=count)
 
 
-@router.post("/runs", status_code=201)
-async def submit(caller: Keyed, given: Submission, request: Request, wait: Wait = 0) -> RunState:
+@router.post("/runs", status_code=201, response_model=RunState)
+async def submit(caller: Keyed, given: Submission, request: Request, wait: Wait = 0) -> Response:
     """Start a served structure. The same `key` again gives the first run."""
 
     def start() -> Run:
         structure = caller.backend.structure(given.structure)
         inputs = {name: with_uploads(caller, value) for name, value in given.inputs.items()}
         args = with_uploads(caller, given.args)
+        check_types(caller.backend, structure, inputs, args)
         return caller.client.submit(
             structure, inputs, args, given.key, tags=given.tags, priority=given.priority
         )
 
     if wait:  # first, for a refusal must start nothing
         caller.hold_stream()
-    return await _state(caller, await run_in_threadpool(start), request, wait)
+    return await _state(caller, await run_in_threadpool(start), request, wait, 201)
 
 
 @router.get("/runs")
@@ -130,11 +142,15 @@ def list_runs(
         for summary in find_runs(services.ledger.runs, limit, name=served, tenant=caller.tenant, **filters)
     ]
     found.sort(key=lambda summary: (summary.created, summary.id), reverse=True)
-    return [View(services, summary.id).summary(summary.status) for summary in found[:limit]]
+    listed = []
+    for summary in found[:limit]:
+        with suppress(RunNotFound):  # it has just been deleted
+            listed.append(View(services, summary.id).summary(summary.status))
+    return listed
 
 
-@router.get("/runs/{id}")
-async def get_run(caller: Keyed, id: str, request: Request, wait: Wait = 0) -> RunState:
+@router.get("/runs/{id}", response_model=RunState)
+async def get_run(caller: Keyed, id: str, request: Request, wait: Wait = 0) -> Response:
     run = await run_in_threadpool(caller.run, id)
     if wait:
         caller.hold_stream()
@@ -142,9 +158,11 @@ async def get_run(caller: Keyed, id: str, request: Request, wait: Wait = 0) -> R
 
 
 @router.get("/runs/{id}/events", response_class=EventStream)
-async def events(caller: Keyed, id: str, last_event_id: LastEventId = None) -> EventStream:
+async def events(caller: Keyed, id: str, last_event_id: LastEventId = None) -> Response:
     """Server-sent events, from the start or from past `Last-Event-ID`, until the run ends."""
     view = _view(caller, await run_in_threadpool(caller.run, id))
+    if last_event_id and await run_in_threadpool(following.is_over, caller, view, last_event_id):
+        return Response(status_code=204)  # which tells an EventSource not to come back
     caller.hold_stream()
 
     async def frames() -> AsyncIterator[bytes]:
@@ -152,18 +170,18 @@ async def events(caller: Keyed, id: str, last_event_id: LastEventId = None) -> E
             written = (following.frame(event.id, event.type, msgspec.structs.asdict(event)) for event in page)
             yield b"".join(written) or following.KEEP_ALIVE
 
-    return EventStream(frames())
+    return EventStream(caller, frames())
 
 
-@router.post("/runs/{id}/cancel")
-def cancel(caller: Keyed, id: str) -> RunState:
+@router.post("/runs/{id}/cancel", response_model=RunState)
+def cancel(caller: Keyed, id: str) -> Response:
     (run := caller.run(id)).cancel(by=caller.name)
-    return _view(caller, run).state()
+    return _written(_view(caller, run))
 
 
-@router.post("/runs/{id}/resume")
-def resume(caller: Keyed, id: str) -> RunState:
-    return _view(caller, caller.run(id).resume(by=caller.name)).state()
+@router.post("/runs/{id}/resume", response_model=RunState)
+def resume(caller: Keyed, id: str) -> Response:
+    return _written(_view(caller, caller.run(id).resume(by=caller.name)))
 
 
 @router.post("/runs/{id}/answers/{question}", status_code=204)

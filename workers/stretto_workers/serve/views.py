@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 import msgspec
+from fastapi import HTTPException
 from pydantic import BaseModel
 
 from stretto.client.usage import Usage, read_usage, total
@@ -10,6 +11,7 @@ from stretto.ledger.runs.reads import tags_of
 from stretto.ledger.schema.rows import Marked
 from stretto.services import Services
 from stretto.views import run
+from stretto.views.transcripts import TranscriptEntry
 from stretto.views.viewers import TENANT, Viewer
 from stretto_memory.artifacts import Artifact
 
@@ -61,6 +63,16 @@ class RunState(RunSummary):
 class View(run.View):
     def __init__(self, services: Services, run_id: str, viewer: Viewer = TENANT) -> None:
         super().__init__(services, run_id, viewer)
+        self._calls: dict[str, dict[str, TranscriptEntry]] = {}
+
+    def call(self, task: str | None, call: str) -> TranscriptEntry | None:
+        """One of a top-level task's tool calls. Its transcript is read once, until `forget_calls`."""
+        if task and task not in self._calls:
+            self._calls[task] = {entry.id: entry for entry in self.tool_calls(task)}
+        return self._calls[task].get(call) if task else None
+
+    def forget_calls(self) -> None:
+        self._calls.clear()
 
     def summary(self, status: str) -> RunSummary:
         brief = self._runs.brief(self.id)
@@ -81,6 +93,18 @@ class View(run.View):
             usage=RunUsage(**msgspec.structs.asdict(self.usage())),
             questions=[OpenQuestion(**msgspec.structs.asdict(each)) for each in self.questions()],
         )
+
+    def outcome(self) -> Any:
+        """The result of a run that has ended, for a caller that wants only that."""
+        if (status := self.status()) != "succeeded":
+            error = self.error() if status == "failed" else None
+            raise HTTPException(
+                422, f"run {self.id} " + (f"failed: {error.message}" if error else f"is {status}.")
+            )
+        result = self.result()
+        if result.private:
+            raise HTTPException(403, f"the result of run {self.id} is private, and is not served.")
+        return result.value
 
     def usage(self) -> Usage:
         return total(used for step in read_usage(self._services, self.id).values() for used in step.values())

@@ -20,6 +20,11 @@ class Requests:
         found = self._connection.do(lambda redis: redis.getex(name, ex=seconds))
         return found.decode() if found else key
 
+    def shorten(self, digest: str, key: str, seconds: int) -> None:
+        """Unless a later request has taken the digest over."""
+        name = keys.REQUEST + digest
+        self._connection.do(lambda redis: redis.get(name) == key.encode() and redis.expire(name, seconds))
+
     def take(self, digest: str) -> str | None:
         found = self._connection.confirmed(lambda redis: redis.getdel(keys.REQUEST + digest))
         return found.decode() if found else None
