@@ -20,6 +20,7 @@ from stretto.cluster import log
 from stretto.config import Schedule, load_config, redact
 from stretto.definitions import files, imports
 from stretto.definitions.base import Structure
+from stretto.definitions.stored import with_stored
 from stretto.graph.catalogue import Catalogue
 from stretto.graph.prepare import Resolver, prepare
 from stretto.ledger.catalog.schedules import Schedules
@@ -119,7 +120,12 @@ class Job(schedules.BaseSchedule):  # type: ignore[misc]
             tick = self.timing.latest(time.time())
             if tick > self._served:
                 key = f"schedule:{self.name}:{datetime.fromtimestamp(tick, UTC).isoformat()}"
-                run = client.submit(self._structure, self._schedule.inputs, self._schedule.args, key=key)
+                run = client.submit(
+                    self._structure,
+                    with_stored(self._schedule.inputs),
+                    with_stored(self._schedule.args),
+                    key=key,
+                )
                 marks.mark_served(entry, tick)
                 self._served = tick
                 _log.info("scheduled run", schedule=self.name, key=key, run=run.id)

@@ -7,6 +7,7 @@ import click
 
 from stretto.cli import (
     bulk,
+    decisions,
     definitions,
     demo,
     doctor,
@@ -32,7 +33,19 @@ def stretto(config: str | None) -> None:
         os.environ["STRETTO_CONFIG"] = config
 
 
-for module in (bulk, definitions, demo, doctor, models, processes, runs, selection, upgrade, waiting):
+for module in (
+    bulk,
+    decisions,
+    definitions,
+    demo,
+    doctor,
+    models,
+    processes,
+    runs,
+    selection,
+    upgrade,
+    waiting,
+):
     for command in vars(module).values():
         if isinstance(command, click.Command):
             stretto.add_command(command)

@@ -18,6 +18,7 @@ from stretto_drivers.errors import StrettoError
 F = TypeVar("F", bound=Callable[..., Any])
 
 local_option = click.option("--local", is_flag=True, help="Start Redis and the pools for this command alone.")
+by_option = click.option("--by", metavar="NAME", help="Who decides, for the record.")
 json_option = click.option("--json", "json_output", is_flag=True, help="Print JSON.")
 
 

@@ -10,7 +10,14 @@ import msgspec
 
 from stretto import Agent, Budget, Client, Run
 from stretto.cli import arguments
-from stretto.cli.arguments import budget_options, input_options, json_option, local_option, open_client
+from stretto.cli.arguments import (
+    budget_options,
+    by_option,
+    input_options,
+    json_option,
+    local_option,
+    open_client,
+)
 from stretto.cli.maps import LargeMaps, causes, describe
 from stretto.cli.output import CANCELLED, FAILED, WAITING, as_json, note, say, table
 from stretto.cli.progress import end_of, follow, read_line
@@ -193,11 +200,13 @@ def status(run_id: str, every_step: bool, step: str | None, local: bool, json_ou
 @budget_options
 @click.option("--timeout", type=float, metavar="SECONDS", help="Replace the structure's timeout.")
 @click.option("--detach", is_flag=True, help="Return at once.")
+@by_option
 @local_option
 @json_option
 def resume(
     run_id: str | None,
     filters: Filters,
+    by: str | None,
     timeout: float | None,
     tokens: int | None,
     dollars: float | None,
@@ -216,19 +225,20 @@ def resume(
         )
     with open_client(local) as client:
         if run_id is None:
-            again = functools.partial(Run.resume, budget=_budget(tokens, dollars), timeout=timeout)
+            again = functools.partial(Run.resume, budget=_budget(tokens, dollars), timeout=timeout, by=by)
             return apply_to_matches(client, filters, ("failed", "cancelled"), again, "resumed")
         stopped = client.get(run_id)
         after = None if detach else end_of(stopped)
-        stopped.resume(_budget(tokens, dollars), timeout=timeout)
+        stopped.resume(_budget(tokens, dollars), timeout=timeout, by=by)
         return 0 if detach else _finish(stopped, local, json_output, after)
 
 
 @click.command()
 @click.argument("run_id", metavar="RUN")
 @click.argument("words", metavar="[QUESTION] TEXT", nargs=-1, required=True)
+@by_option
 @local_option
-def answer(run_id: str, words: Words, local: bool) -> int:
+def answer(run_id: str, words: Words, by: str | None, local: bool) -> int:
     """Answer a question. Its id may be left out when only one is open. With --local, follow the run too."""
     if len(words) > 2:
         raise click.UsageError("put the answer in quotes.")
@@ -239,5 +249,5 @@ def answer(run_id: str, words: Words, local: bool) -> int:
             raise AnswerRefused(
                 f"run {run_id} has {len(ids)} open questions. `stretto status {run_id}` lists them."
             )
-        asking.answer(ids[0], words[-1])
+        asking.answer(ids[0], words[-1], by=by)
         return _finish(asking, local, False) if local else 0

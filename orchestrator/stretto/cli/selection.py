@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from stretto import Client, Run
-from stretto.cli.arguments import F, json_option, local_option, open_client
+from stretto.cli.arguments import F, by_option, json_option, local_option, open_client
 from stretto.cli.output import FAILED, as_json, note, say, table
 from stretto.client.filters import STATUSES
 from stretto.client.run import ENDED
@@ -32,7 +32,7 @@ def read_tags(_context: object, _option: object, pairs: Iterable[str]) -> dict[s
     return tags
 
 
-def _read_time(_context: object, option: click.Parameter, text: str | None) -> str | float | None:
+def read_time(_context: object, option: click.Parameter, text: str | None) -> str | float | None:
     if text is None or (option.name == "before" and re.fullmatch("[0-9a-f]{16}", text)):
         return text
     if age := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)([smhd])", text):
@@ -61,12 +61,8 @@ _FILTERS = {
     "status": click.option("--status", type=click.Choice(STATUSES)),
     "tags": tag_option,
     "tenant": click.option("--tenant"),
-    "since": click.option(
-        "--since", metavar="TIME", callback=_read_time, help="An ISO time, or an age: 12h."
-    ),
-    "before": click.option(
-        "--before", metavar="TIME", callback=_read_time, help="As --since, or a run's id."
-    ),
+    "since": click.option("--since", metavar="TIME", callback=read_time, help="An ISO time, or an age: 12h."),
+    "before": click.option("--before", metavar="TIME", callback=read_time, help="As --since, or a run's id."),
 }
 
 
@@ -149,16 +145,17 @@ def runs(limit: int, filters: Filters, local: bool, json_output: bool) -> None:
 @click.command()
 @click.argument("run_id", metavar="[RUN]", required=False)
 @filter_options
+@by_option
 @local_option
-def cancel(run_id: str | None, filters: Filters, local: bool) -> int:
+def cancel(run_id: str | None, filters: Filters, by: str | None, local: bool) -> int:
     """Cancel a run, or all that match the filters."""
     one_or_filters(run_id, filters)
     with open_client(local) as client:
         if run_id is None:
             live = [status for status in STATUSES if status not in ENDED]
-            return apply_to_matches(client, filters, live, Run.cancel, "cancelled")
+            return apply_to_matches(client, filters, live, functools.partial(Run.cancel, by=by), "cancelled")
         stopped = client.get(run_id)
-        stopped.cancel()
+        stopped.cancel(by=by)
         say(f"run {run_id}: {stopped.status()}")
         return 0
 

@@ -4,7 +4,7 @@ import click
 import msgspec
 
 from stretto import Run
-from stretto.cli.arguments import local_option, open_client
+from stretto.cli.arguments import by_option, local_option, open_client
 from stretto.cli.runs import _finish
 from stretto.errors import AnswerRefused, SignalRefused
 
@@ -21,12 +21,13 @@ def _approval(run: Run, question_id: str | None) -> str:
 @click.command()
 @click.argument("run_id", metavar="RUN")
 @click.argument("question", required=False)
+@by_option
 @local_option
-def approve(run_id: str, question: str | None, local: bool) -> int:
+def approve(run_id: str, question: str | None, by: str | None, local: bool) -> int:
     """Let a tool be called. The question's id may be left out when only one approval is open."""
     with open_client(local) as client:
         run = client.get(run_id)
-        run.approve(_approval(run, question))
+        run.approve(_approval(run, question), by=by)
         return _finish(run, local, False) if local else 0
 
 
@@ -34,12 +35,13 @@ def approve(run_id: str, question: str | None, local: bool) -> int:
 @click.argument("run_id", metavar="RUN")
 @click.argument("question", required=False)
 @click.option("--reason", default="", help="What the model is told.")
+@by_option
 @local_option
-def reject(run_id: str, question: str | None, reason: str, local: bool) -> int:
+def reject(run_id: str, question: str | None, reason: str, by: str | None, local: bool) -> int:
     """Refuse a tool call. The question's id may be left out when only one approval is open."""
     with open_client(local) as client:
         run = client.get(run_id)
-        run.reject(_approval(run, question), reason)
+        run.reject(_approval(run, question), reason, by=by)
         return _finish(run, local, False) if local else 0
 
 

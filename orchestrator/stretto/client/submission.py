@@ -24,7 +24,7 @@ from stretto.graph.compile import Graph
 from stretto.graph.outputs import input_warnings
 from stretto.graph.prepare import Prepared, prepare
 from stretto.graph.privacy import privacy_problems
-from stretto.ledger.runs.reads import not_found
+from stretto.ledger.runs.reads import not_found, tags_of
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import Marked, milliseconds
 from stretto.services import Services
@@ -83,7 +83,8 @@ class Submitter:
         fingerprint = run_id if key is None else _fingerprint(prepared.graph, given)
         meta |= self._retention()
         services.ledger.runs.remember(prepared.graph)
-        booked = bookings(prepared.graph, given, tenant)
+        whose = {"tenant": tenant, "tags": tags_of(meta)}
+        booked = bookings(prepared.graph, given | {"structure": whose}, tenant)
         started, ready = services.ledger.moves.start(
             run_id, prepared.graph, data, meta, key, fingerprint, uploads.begun, booked
         )
