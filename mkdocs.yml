@@ -70,6 +70,7 @@ nav:
   - Control cost and data:
       - budgets.md
       - tenants.md
+      - identity.md
       - rate-limits.md
       - privacy.md
       - reuse.md

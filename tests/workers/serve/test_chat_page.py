@@ -132,7 +132,7 @@ def test_a_visitor_chats_with_an_agent_that_remembers_and_asks_for_approval(serv
     page.goto(f"{server.url}/chat/support")
     expect(page.get_by_role("status")).to_contain_text("Ask for a new one")
     page.goto("about:blank")
-    page.goto(server.call(key, "POST", "/chat/support/links").json()["url"])
+    page.goto(server.call(key, "POST", "/chat/support/links", {"may_approve": True}).json()["url"])
     say(page, "I am Ada.", MARKUP)
     say(page, "Refund me.", "refund")
     page.get_by_role("button", name="Approve").click()
