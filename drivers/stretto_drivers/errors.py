@@ -34,11 +34,26 @@ class TooLong(ProviderError):
 
 
 class ProviderUnavailable(PassingError):
-    """A provider was unreachable, overloaded or unintelligible. It may have billed the call."""
+    """A call failed in a way that may pass. It may have been billed.
+
+    Unless it is plainly an `outage`, the request may be the cause, and counts once towards the circuit breaker.
+    """
+
+    outage = False
+
+    def __init__(self, message: str, *, retry_after: float | None = None, outage: bool | None = None) -> None:
+        super().__init__(message, retry_after=retry_after)
+        self.outage = self.outage if outage is None else outage
+
+
+class BadReply(ProviderUnavailable):
+    """A provider began a reply, which broke off or cannot be used. It never counts towards the circuit breaker."""
 
 
 class NotServed(ProviderUnavailable):
     """A provider could not be reached, or turned the call away before it began. It did not bill it."""
+
+    outage = True
 
 
 class RateLimited(NotServed):

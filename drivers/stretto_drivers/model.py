@@ -59,3 +59,4 @@ class Metered(msgspec.Struct, frozen=True, omit_defaults=True):
     cached_tokens: int = 0  # those of the input that were read from the provider's cache
     cache_write_tokens: int = 0  # those of the input that were written to it
     reasoning_tokens: int = 0  # those of the output that the model thought in
+    terms: tuple[tuple[str, str], ...] = ()  # on which the reply says that it was served, such as its tier

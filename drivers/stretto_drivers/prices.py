@@ -1,6 +1,7 @@
 """What a call costs: by the alias's own prices, over those that the genai-prices package lists."""
 
 import functools
+import math
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -9,14 +10,24 @@ from typing import Any
 import msgspec
 
 from stretto_drivers.model import Metered, ModelConfig
+from stretto_drivers.terms import PARAMS, terms_of
 
 CACHE_WRITE = 1.25  # times the input price, wherever a write is billed at all
-LONG_CACHE_WRITE = 2  # Anthropic's cache of an hour
+LONG_CACHE_WRITE = 2  # Anthropic's cache of an hour, and OpenAI's of twelve
 BATCH_DISCOUNT = 0.5
 
 _LISTED_AS = {"azure": "azure", "anthropic": "anthropic", "bedrock": "aws", "elevenlabs": "elevenlabs"}
 # Behind a proxy, only a name that no self-hosted model has tells whose prices apply.
 _MAKERS = {"openai": re.compile(r"gpt-\d|o\d|text-embedding-3"), "anthropic": re.compile("claude-")}
+_OWN_ADDRESS = re.compile(r"https://([\w-]+\.)*api\.(openai|anthropic)\.com(:443)?(/|$)", re.IGNORECASE)
+# What the list does not hold: terms that multiply every price, by provider.
+_FACTORS = {
+    ("bedrock", "service_tier", "priority"): 1.75,
+    ("bedrock", "service_tier", "flex"): 0.5,
+    ("anthropic", "inference_geo", "us"): 1.1,
+}
+_LONG_CACHES = ("1h", "12h")
+_BY_TOKEN = ("input_price", "cached_input_price", "cache_write_price", "output_price")
 _THIS_HOST = re.compile(r"https?://(127\.0\.0\.1|localhost|\[::1\])")
 
 
@@ -33,9 +44,32 @@ class Prices(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def with_params(config: ModelConfig, params: Mapping[str, Any]) -> ModelConfig:
-    """The alias as it is priced for a call with these params, which may ask for a dearer tier or cache."""
-    priced = {name: params[name] for name in ("service_tier", "cache_control") if name in params}
-    return msgspec.structs.replace(config, params=config.params | priced) if priced else config
+    """The alias as it is priced for a call with these params. Its own prices are those of its own params."""
+    merged = config.params | {name: params[name] for name in PARAMS.intersection(params)}
+    if terms_of(merged) == terms_of(config.params):
+        return config
+    asked = msgspec.structs.replace(config, params=merged)
+    own = zip(_BY_TOKEN, _proportions(config), _proportions(asked), strict=True)
+    scaled = {name: price * new / old for name, old, new in own if (price := getattr(config, name))}
+    return msgspec.structs.replace(asked, **scaled)
+
+
+def unpriceable(config: ModelConfig, params: Mapping[str, Any]) -> str | None:
+    """A term of a call with these params that may raise its price by an amount that is not known."""
+    priced_by_hand = None not in (config.input_price, config.output_price)
+    covered = terms_of(config.params) if priced_by_hand else {}
+    for name, value in terms_of(config.params | dict(params)).items():
+        variants = getattr(_entry_of(config), "price_variants", None) or ()
+        if not (
+            covered.get(name) == value
+            or config.input_price == config.output_price == 0
+            or (config.provider, name, value) in _FACTORS
+            or (name, value) == ("service_tier", "flex")  # it is never dearer
+            or (name == "cache_ttl" and value in _LONG_CACHES)
+            or any(variant.when == {name: value} for variant in variants)
+        ):
+            return f'{name} = "{value}"' if value else name
+    return None
 
 
 def prices_of(config: ModelConfig, used: Metered = Metered()) -> Prices:  # noqa: B008
@@ -50,7 +84,7 @@ def prices_of(config: ModelConfig, used: Metered = Metered()) -> Prices:  # noqa
         # An alias's own input price keeps the list's proportions.
         scale = input_price / listed.input_price if listed.input_price else 0
         cached = (listed.cached_input_price or 0) * scale or input_price
-        usual = LONG_CACHE_WRITE if _caches_for_an_hour(config) else CACHE_WRITE
+        usual = LONG_CACHE_WRITE if _caches_long(config) else CACHE_WRITE
         write = (listed.cache_write_price or 0) * scale or input_price * usual
     by_token_alone = config.speaks_realtime and None not in (input_price, output_price)
     if config.input_price is not None and config.output_price is not None:
@@ -67,7 +101,7 @@ def prices_of(config: ModelConfig, used: Metered = Metered()) -> Prices:  # noqa
 
 
 def dollars(config: ModelConfig, used: Metered, batch: bool = False) -> float:
-    prices = prices_of(config, used)
+    prices = prices_of(with_params(config, dict(used.terms)) if used.terms else config, used)
     plain = max(0, used.input_tokens - used.cached_tokens - used.cache_write_tokens)
     by_token = (
         plain * (prices.input_price or 0)
@@ -99,7 +133,8 @@ def batch_discount(config: ModelConfig) -> float:
     """The share of the price that a batch saves. It is assumed only where the provider documents it."""
     if config.batch_discount is not None:
         return config.batch_discount
-    documented = config.provider == "azure" or (config.provider in _MAKERS and config.base_url is None)
+    at_maker = config.base_url is None or _OWN_ADDRESS.match(config.base_url)
+    documented = config.provider == "azure" or (config.provider in _MAKERS and at_maker)
     return BATCH_DISCOUNT if documented else 0
 
 
@@ -110,35 +145,54 @@ def _first(*prices: float | None) -> float | None:
     return None
 
 
-def _caches_for_an_hour(config: ModelConfig) -> bool:
-    control = config.params.get("cache_control")
-    return isinstance(control, dict) and control.get("ttl") == "1h"
+def _caches_long(config: ModelConfig) -> bool:
+    return terms_of(config.params).get("cache_ttl") in _LONG_CACHES
+
+
+def _factor(config: ModelConfig) -> float:
+    return math.prod(_FACTORS.get((config.provider, *term), 1) for term in terms_of(config.params).items())
+
+
+def _proportions(config: ModelConfig) -> list[float]:
+    """The prices by token, or where the list has none, numbers that change with the terms as they do."""
+    listed = _listed(config, Metered())
+    given = listed.input_price or _factor(config)
+    write = given * (LONG_CACHE_WRITE if _caches_long(config) else CACHE_WRITE)
+    return [
+        given,
+        listed.cached_input_price or given,
+        listed.cache_write_price or write,
+        listed.output_price or given,
+    ]
 
 
 def _listed(config: ModelConfig, used: Metered) -> Prices:
-    entry = _entry(config.provider, config.base_url, config.model)
+    entry = _entry_of(config)
     if entry is None:
         return Prices()
-    tier = config.params.get("service_tier")
-    listed = vars(entry.get_prices(datetime.now(UTC), {"service_tier": tier} if tier else None))
+    listed, factor = vars(entry.get_prices(datetime.now(UTC), terms_of(config.params))), _factor(config)
 
     def price(*names: str, per: float = 1) -> float | None:
         found = _first(*map(listed.get, names))
         if found is None:
             return None
         tiers = [tier.price for tier in getattr(found, "tiers", ()) if used.input_tokens > tier.start]
-        return float(tiers[-1] if tiers else getattr(found, "base", found)) / per
+        return float(tiers[-1] if tiers else getattr(found, "base", found)) * factor / per
 
     given = "image" if used.images else "audio" if used.seconds else "text"
     made = "image" if used.images else "audio" if used.characters else "text"
     return Prices(
         price(f"input_{given}_mtok", "input_mtok"),
         price("cache_read_mtok"),
-        price("cache_write_1h_mtok" if _caches_for_an_hour(config) else "cache_write_mtok"),
+        price("cache_write_1h_mtok" if _caches_long(config) else "cache_write_mtok"),
         price(f"output_{made}_mtok", "output_mtok"),
         price_per_minute=price("input_audio_hours", "audio_hours", per=60),
         price_per_character=price("input_mchars", per=1e6),
     )
+
+
+def _entry_of(config: ModelConfig) -> Any:
+    return _entry(config.provider, config.base_url, config.model)
 
 
 @functools.cache

@@ -40,6 +40,9 @@ DRIVERS: dict[tuple[str, str], str] = {
     ("local", "transcription"): "stretto_drivers.audio.whisper:WhisperTranscription",
 }
 
+# Where OpenTelemetry's conventions have another name for a provider
+TELEMETRY_NAMES = {"azure": "azure.ai.openai", "bedrock": "aws.bedrock"}
+
 
 def open_driver(kind: Kind, config: ModelConfig, home: Path) -> Any:
     """Build the driver of `kind` for one alias. It is safe to share between threads: keep it."""

@@ -70,6 +70,14 @@ def unpriced(alias: str, settings: str) -> str:
     )
 
 
+def unpriced_term(alias: str, term: str) -> str:
+    return (
+        f'the budget is in dollars, and what {term} costs on model "{alias}" is not known. Leave it out, '
+        "put it in the `params` of an alias whose input_price and output_price cover it, "
+        "or give the budget in tokens."
+    )
+
+
 def price_problems(graph: Graph, catalogue: Catalogue) -> Iterator[str]:
     """What a budget in dollars could not count."""
     for node in graph.walk():

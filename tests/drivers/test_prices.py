@@ -9,7 +9,7 @@ from genai_prices import Usage, calc_price
 from stretto.budgets import missing_price
 from stretto.graph.catalogue import Alias
 from stretto_drivers.model import Metered, ModelConfig
-from stretto_drivers.prices import dearest, dollars
+from stretto_drivers.prices import batch_discount, dearest, dollars, unpriceable, with_params
 
 MILLION = 1_000_000
 MIXED = Metered(4 * MILLION, MILLION, cached_tokens=2 * MILLION, cache_write_tokens=MILLION)
@@ -81,6 +81,54 @@ def test_a_batch_is_discounted_where_the_alias_or_its_provider_says_so():
     elsewhere = own | {"base_url": "http://127.0.0.1:1/v1"}
     configs = [ModelConfig(**own), ModelConfig(**elsewhere), ModelConfig(**elsewhere, batch_discount=0.25)]
     assert [dollars(config, Metered(MILLION), batch=True) for config in configs] == [1, 2, 1.5]
+
+
+def test_the_makers_own_address_keeps_the_discount_when_it_is_spelled_out():
+    addresses = (
+        "https://api.openai.com/v1",
+        "https://eu.api.openai.com/v1",
+        "https://api.openai.com.example/v1",
+    )
+    assert [batch_discount(ModelConfig(base_url=url)) for url in addresses] == [0.5, 0.5, 0]
+
+
+CLAUDE = {"provider": "anthropic", "model": "claude-opus-5-5"}
+NOVA = {"provider": "bedrock", "model": "us.amazon.nova-pro-v1:0"}
+GPT = {"model": "gpt-5.6"}
+
+
+@pytest.mark.parametrize("own", [{}, {"input_price": 3, "output_price": 7}], ids=["listed", "own prices"])
+@pytest.mark.parametrize(
+    ("settings", "params", "used", "times"),
+    [
+        (CLAUDE, {"speed": "fast"}, Metered(1000, 100), 2),
+        (CLAUDE, {"inference_geo": "us"}, Metered(1000, 100), 1.1),
+        (GPT, {"prompt_cache_options": {"ttl": "12h"}}, Metered(1000, cache_write_tokens=1000), 1.6),
+        (GPT, {"service_tier": "priority"}, Metered(1000, 100), 2),
+        (NOVA, {"serviceTier": {"type": "priority"}}, Metered(1000, 100), 1.75),
+    ],
+)
+def test_a_param_that_changes_the_price_is_counted(settings, own, params, used, times):
+    config = ModelConfig(**settings, **own)
+    assert dollars(with_params(config, params), used) == pytest.approx(times * dollars(config, used))
+    assert unpriceable(config, params) is None
+
+
+def test_the_tier_that_a_reply_names_wins_over_the_one_asked_for():
+    plain, flex = ModelConfig(**GPT), ModelConfig(**GPT, params={"service_tier": "flex"})
+    usual = dollars(plain, Metered(1000, 100))
+    assert dollars(plain, Metered(1000, 100, terms=(("service_tier", "priority"),))) == pytest.approx(
+        2 * usual
+    )
+    assert dollars(flex, Metered(1000, 100, terms=(("service_tier", "default"),))) == pytest.approx(usual)
+
+
+def test_a_param_of_unknown_cost_is_named_unless_the_aliass_own_prices_cover_it():
+    params = {"service_tier": "gold"}
+    assert unpriceable(ModelConfig(**GPT), params) == 'service_tier = "gold"'
+    assert unpriceable(ModelConfig(**CLAUDE), {"tools": [{"type": "web_search"}]}) == "tools"
+    assert unpriceable(ModelConfig(model="m", input_price=1, output_price=1), params)
+    assert unpriceable(ModelConfig(model="m", input_price=1, output_price=1, params=params), {}) is None
 
 
 def test_a_model_on_this_host_never_loads_the_list():

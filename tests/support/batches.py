@@ -104,7 +104,9 @@ class MessageBatches:
         self.files[name] = "\n".join(
             json.dumps(each, ensure_ascii=False) for each in reversed(results)
         ).encode()
-        url = f"{self._origin}/v1/messages/batches/{name}/results"
+        url = (
+            f"{self._origin}/past-the-proxy/{name}"  # it names Anthropic's own address, whatever base_url is
+        )
         self.batches[name] |= {"processing_status": "ended", "results_url": url}
 
     def _result(self, like, line):

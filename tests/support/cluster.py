@@ -9,7 +9,7 @@ import msgspec
 
 from stretto import Client
 from stretto.cluster.children import Children
-from stretto.cluster.pools import worker_command, worker_environment
+from stretto.cluster.pools import worker_command
 from stretto.cluster.redis_server import RedisServer, free_port
 from stretto.config import Config
 from stretto.definitions import imports
@@ -62,7 +62,7 @@ class Cluster:
     def worker(self, *pools, concurrency=None, wait=True, **settings):
         self._started += 1
         log = self.home / f"worker-{self._started}.log"
-        env = worker_environment() | self.environment(**settings)
+        env = self.environment(**settings)
         process = self.children.start(worker_command(pools, concurrency), env, log)
         process.log = log
         self.workers.append(process)

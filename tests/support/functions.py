@@ -38,11 +38,6 @@ def tally(folder, context: stretto.Context, value=None, fail_first=0, passing=Fa
 
 
 @stretto.function
-def scheduling_policy():
-    return os.sched_getscheduler(0)
-
-
-@stretto.function
 def kill_worker():
     os.kill(os.getpid(), signal.SIGKILL)
 

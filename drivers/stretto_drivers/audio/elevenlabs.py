@@ -1,11 +1,9 @@
 """Speech from ElevenLabs."""
 
+import json
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
-
-import httpx2
-import openai
+from urllib.parse import quote, urlencode
 
 from stretto_drivers.abort import Abort
 from stretto_drivers.audio import pcm
@@ -20,15 +18,6 @@ _IN_QUERY = ("output_format", "enable_logging")
 _FORMATS = ("mp3", "opus", "wav", "pcm")
 
 
-def _authorized(
-    api_key: str, http_client: httpx2.Client, timeout: httpx2.Timeout, default_headers: Any, **_: Any
-) -> httpx2.Client:
-    headers = {name: value for name, value in default_headers.items() if value is not openai.omit}
-    http_client.headers.update(headers | {"xi-api-key": api_key})
-    http_client.timeout = timeout
-    return http_client
-
-
 class ElevenLabsSpeech:
     max_characters = 3000  # which each of its models takes
 
@@ -37,8 +26,10 @@ class ElevenLabsSpeech:
         official = f".{host_of(config.base_url or _ADDRESS)}".endswith(".elevenlabs.io")
         variable = config.api_key_env or ("ELEVENLABS_API_KEY" if official else None)
         self._key = read_key(variable) if variable else ""
-        self._client = HttpClient(config, openai, _authorized, self._key)
-        self._url = (config.base_url or _ADDRESS).rstrip("/").removesuffix("/v1") + "/v1/text-to-speech"
+        url = (config.base_url or _ADDRESS).rstrip("/").removesuffix("/v1") + "/v1/text-to-speech"
+        self._client = HttpClient(
+            config, url, {"xi-api-key": self._key or "none", "Accept": "*/*"}, self._key
+        )
 
     def speak(self, text: str, params: dict[str, Any], abort: Abort) -> Spoken:
         body = self._config.params | params
@@ -58,11 +49,14 @@ class ElevenLabsSpeech:
         if "speed" in body:
             body["voice_settings"] = body.get("voice_settings", {}) | {"speed": body.pop("speed")}
         body |= {"model_id": self._config.model, "text": text}
-        with self._client.call(abort) as http:
-            response = http.post(f"{self._url}/{quote(voice, safe='')}", params=query, json=body)
-        if not response.is_success:
-            status = 402 if "quota_exceeded" in response.text else response.status_code  # it comes as 401
-            raise status_error(self._client.who, status, response.text, response.headers, self._key)
+        words = {
+            name: value if isinstance(value, str) else json.dumps(value) for name, value in query.items()
+        }
+        response = self._client.exchange("POST", f"/{quote(voice, safe='')}?{urlencode(words)}", body, abort)
+        if not response.ok:
+            said = response.content.decode(errors="replace")
+            status = 402 if "quota_exceeded" in said else response.status  # it comes as 401
+            raise status_error(self._client.who, status, said, response.headers, self._key)
         if not response.content or "json" in response.headers.get("content-type", ""):
             raise unintelligible(self._client.who, "it holds no audio")
         data = pcm.to_wav(response.content, int(rate)) if codec == "pcm" else response.content

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import httpx2
 import msgspec
 
 from stretto_drivers.abort import Abort
@@ -48,10 +47,9 @@ class OpenAISpeech:
     def speak(self, text: str, params: dict[str, Any], abort: Abort) -> Spoken:
         body = {"voice": "alloy"} | self._config.params | params
         body |= {"model": self._config.model, "input": text}
-        accept: Any = {"headers": {"Accept": "application/octet-stream"}}
+        accept = {"Accept": "application/octet-stream"}
         try:
-            with self._client.call(abort) as sdk:
-                data = sdk.post("/audio/speech", body=body, options=accept, cast_to=httpx2.Response).content
+            data = self._client.send("POST", "/audio/speech", body, abort, headers=accept).content
         except ProviderError as error:
             if self._client.official and error.status in (404, 410):
                 raise ProviderError(f"{error} {_ENDED}") from None

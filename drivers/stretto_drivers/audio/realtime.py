@@ -14,8 +14,9 @@ from stretto_drivers.abort import Abort
 from stretto_drivers.audio import pcm
 from stretto_drivers.audio.base import Spoken
 from stretto_drivers.clients.failures import status_error, unintelligible
-from stretto_drivers.clients.http import tls_context
 from stretto_drivers.clients.openai import OpenAIClient
+from stretto_drivers.clients.tls import tls_context
+from stretto_drivers.clients.transport import THIS_HOST
 from stretto_drivers.errors import ConfigError, NotServed, ProviderError, ProviderUnavailable
 from stretto_drivers.model import Metered, ModelConfig
 
@@ -97,15 +98,15 @@ class RealtimeSpeech:
 
     def _connect(self, abort: Abort) -> ClientConnection:
         client = self._client
-        with client.call(abort) as sdk:
-            url = sdk.base_url.join("realtime").copy_with(params={"model": self._config.model})
+        abort.check()
+        url = client.url("/realtime").update_query(model=self._config.model)
         secure, key = url.scheme == "https", client.key()
         try:
             return connect(
-                str(url.copy_with(scheme="wss" if secure else "ws")),
+                str(url.with_scheme("wss" if secure else "ws")),
                 ssl=tls_context() if secure else None,
                 additional_headers={**self._config.options.get("headers", {}), **client.authorization(key)},
-                proxy=None if client.direct else True,
+                proxy=None if url.host in THIS_HOST else True,
                 open_timeout=_CONNECT_SECONDS,
                 close_timeout=1,
                 max_size=2**24,

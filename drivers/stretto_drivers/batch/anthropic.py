@@ -4,10 +4,8 @@ import contextlib
 import datetime
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
-import anthropic
-import httpx2
 import msgspec
 
 from stretto_drivers.abort import Abort
@@ -45,15 +43,12 @@ class AnthropicBatches:
     max_requests = 100_000
     max_bytes = 240_000_000  # the limit is 256 MB, and a request adds under 100 bytes to its body
 
-    def __init__(self, client: HttpClient[anthropic.Anthropic]) -> None:
+    def __init__(self, client: HttpClient) -> None:
         self._client = client
 
     def create(self, name: str, path: str, bodies: Mapping[str, bytes]) -> str:
         requests = [{"custom_id": id, "params": msgspec.Raw(body)} for id, body in bodies.items()]
-        content = msgspec.json.encode({"requests": requests})
-        with self._client.call(Abort()) as sdk:
-            sent = sdk.post(_PATH, content=content, cast_to=httpx2.Response)
-            return msgspec.json.decode(sent.content, type=_Batch).id
+        return self._client.post(_PATH, {"requests": requests}, _Batch, Abort()).id
 
     def find(self, name: str, ids: Collection[str], since: float, others: Collection[str]) -> str | None:
         """A batch here carries no name. One of the right size shows whose it is only in its results."""
@@ -74,9 +69,7 @@ class AnthropicBatches:
     def _created_since(self, since: float) -> Iterator[_Batch]:
         query: dict[str, Any] = {"limit": 100}
         while True:
-            with self._client.call(Abort()) as sdk:
-                sent = sdk.get(_PATH, options={"params": query}, cast_to=httpx2.Response)
-                page = msgspec.json.decode(sent.content, type=_Page)
+            page = self._client.get(f"{_PATH}?{urlencode(query)}", _Page, Abort())
             recent = [batch for batch in page.data if batch.created_at.timestamp() >= since]  # newest first
             yield from recent
             if not (page.has_more and recent) or len(recent) < len(page.data):
@@ -84,21 +77,15 @@ class AnthropicBatches:
             query["after_id"] = recent[-1].id
 
     def poll(self, batch_id: str, ids: Sequence[str]) -> Ending | None:
-        with self._client.call(Abort()) as sdk:
-            sent = sdk.get(_path(batch_id), cast_to=httpx2.Response)
-            if msgspec.json.decode(sent.content, type=_Batch).processing_status != "ended":
-                return None
+        if self._client.get(_path(batch_id), _Batch, Abort()).processing_status != "ended":
+            return None
         rest = NotServed(f"the batch service of {self._client.who} left the request out.")
         return Ending(self._outcomes(batch_id), rest)
 
     def _outcomes(self, batch_id: str) -> Generator[Outcome]:
-        with (
-            self._client.call(Abort()) as sdk,
-            contextlib.closing(sdk.messages.batches.results(batch_id)) as entries,
-        ):
-            for entry in entries:
-                line = msgspec.convert(entry.to_dict(mode="json", warnings=False), _Line)
-                yield Outcome(line.custom_id, self._result(line.result))
+        """From the alias's own address: the batch's `results_url` would lead past a proxy."""
+        for line in self._client.lines(f"{_path(batch_id)}/results", _Line, Abort()):
+            yield Outcome(line.custom_id, self._result(line.result))
 
     def _result(self, result: _Result) -> dict[str, Any] | StrettoError:
         if result.type == "succeeded" and result.message:
@@ -108,12 +95,10 @@ class AnthropicBatches:
         return withdrawn(self._client.who) if result.type == "canceled" else self._client.error(result.error)
 
     def cancel(self, batch_id: str) -> None:
-        with self._client.call(Abort()) as sdk:
-            sdk.post(f"{_path(batch_id)}/cancel", cast_to=httpx2.Response)
+        self._client.send("POST", f"{_path(batch_id)}/cancel", None, Abort())
 
     def discard(self, batch_id: str) -> None:
-        with self._client.call(Abort()) as sdk:
-            sdk.delete(_path(batch_id), cast_to=httpx2.Response)
+        self._client.send("DELETE", _path(batch_id), None, Abort())
 
 
 def _path(batch_id: str) -> str:

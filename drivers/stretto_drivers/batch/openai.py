@@ -1,21 +1,21 @@
 """OpenAI's Batch API: a file of requests goes in, and files of replies and errors come out."""
 
 import itertools
-import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
-import httpx2
 import msgspec
 
 from stretto_drivers.abort import Abort
 from stretto_drivers.batch.base import CLOCK_SLACK, Bystander, Ending, Outcome, QueueFull, expired, withdrawn
 from stretto_drivers.clients.openai import OpenAIClient
+from stretto_drivers.clients.transport import Response
 from stretto_drivers.errors import NotServed, ProviderError, RateLimited, StrettoError
 
 _NAME = "stretto_batch"  # the key in a batch's metadata
+_FULL = "token_limit_exceeded"
 _ENDED = ("completed", "failed", "expired", "cancelled")
 
 
@@ -83,17 +83,17 @@ class OpenAIBatches:
         }
         try:
             return self._client.post("/batches", body, _Batch, Abort()).id
-        except (RateLimited, ProviderError):  # after any other error, the batch may exist
+        except (RateLimited, ProviderError) as error:  # after any other error, the batch may exist
             with suppress(StrettoError):
                 self._delete(file.id)
+            if _FULL in str(error):  # Azure says so at once, and OpenAI once it has looked at the batch
+                raise QueueFull(str(error)) from None
             raise
 
     def find(self, name: str, ids: Collection[str], since: float, others: Collection[str]) -> str | None:
         query: dict[str, Any] = {"limit": 100}
         while True:
-            with self._client.call(Abort()) as sdk:
-                sent = sdk.get("/batches", options={"params": query}, cast_to=httpx2.Response)
-                page = msgspec.json.decode(sent.content, type=_Page)
+            page = self._client.get(f"/batches?{urlencode(query)}", _Page, Abort())
             for batch in page.data:  # newest first
                 if (batch.metadata or {}).get(_NAME) == name:
                     return batch.id
@@ -118,7 +118,7 @@ class OpenAIBatches:
         """One bad line fails a whole batch, which may hold other runs' requests."""
         refused = f"the batch service of {self._client.who} refused"
         for problem in problems:
-            if problem.code == "token_limit_exceeded":
+            if problem.code == _FULL:
                 return [], QueueFull(f"{refused} the batch: {problem.message}")
         blamed = [
             Outcome(ids[problem.line - 1], ProviderError(f"{refused} the request: {problem.message}"))
@@ -132,19 +132,14 @@ class OpenAIBatches:
         return [], NotServed(f"{refused} the batch, for a fault of its own.")
 
     def _outcomes(self, file_id: str) -> Iterator[Outcome]:
-        with tempfile.TemporaryFile() as spool, self._client.call(Abort()) as sdk:
-            with sdk.files.with_streaming_response.content(file_id) as response:
-                spool.writelines(response.iter_bytes())
-            spool.seek(0)
-            for text in filter(bytes.strip, spool):
-                line = msgspec.json.decode(text, type=_Line)
-                yield Outcome(line.custom_id, self._result(line))
+        for line in self._client.lines(f"/files/{quote(file_id, safe='')}/content", _Line, Abort()):
+            yield Outcome(line.custom_id, self._result(line))
 
     def _result(self, line: _Line) -> dict[str, Any] | StrettoError:
         if response := line.response:
             if response.status_code == 200 and isinstance(response.body, dict):
                 return response.body
-            return self._client.error(response.body, httpx2.Response(response.status_code))
+            return self._client.error(response.body, Response(response.status_code, {}))
         problem = line.error or _Problem()
         if problem.code == "batch_expired":
             return expired(self._client.who)
@@ -161,10 +156,7 @@ class OpenAIBatches:
             self._delete(file_id)
 
     def _retrieve(self, batch_id: str) -> _Batch:
-        with self._client.call(Abort()) as sdk:
-            sent = sdk.get(f"/batches/{quote(batch_id, safe='')}", cast_to=httpx2.Response)
-            return msgspec.json.decode(sent.content, type=_Batch)
+        return self._client.get(f"/batches/{quote(batch_id, safe='')}", _Batch, Abort())
 
     def _delete(self, file_id: str) -> None:
-        with self._client.call(Abort()) as sdk:
-            sdk.delete(f"/files/{quote(file_id, safe='')}", cast_to=httpx2.Response)
+        self._client.send("DELETE", f"/files/{quote(file_id, safe='')}", None, Abort())

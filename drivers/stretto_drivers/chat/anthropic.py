@@ -12,28 +12,25 @@ from stretto_drivers.chat.base import ChatReply, ChatRequest, Message, ToolCall
 from stretto_drivers.chat.common import (
     BLANK,
     FILTERED,
-    Ending,
     OnText,
     alternating,
     arguments_of,
     as_json,
     carried,
+    ending_of,
     reply,
+    terms,
     thinking_within,
 )
 from stretto_drivers.chat.profiled import Plan, ProfiledChat
+from stretto_drivers.chat.profiles import Profile
 from stretto_drivers.chat.strict import ANTHROPIC
 from stretto_drivers.clients.failures import read_key, unintelligible
-from stretto_drivers.clients.http import HttpClient, host_of
+from stretto_drivers.clients.http import HttpClient, from_sdk, host_of
 from stretto_drivers.model import Metered, ModelConfig
 
 PATH = "/v1/messages"
 
-_ENDINGS: dict[str, Ending] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "pause_turn": "paused",
-}
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _PIECES = ("text", "thinking", "signature", "partial_json")
 
@@ -50,6 +47,9 @@ class _Usage(msgspec.Struct):
     cache_read_input_tokens: int | None = None
     output_tokens: int = 0
     output_tokens_details: _Thinking | None = None
+    cache_creation: dict[str, Any] | None = None
+    speed: Any = None
+    inference_geo: Any = None
 
 
 class _Details(msgspec.Struct):
@@ -85,33 +85,38 @@ class AnthropicChat(ProfiledChat):
         official = host_of(config.base_url) in (None, "api.anthropic.com")
         variable = config.api_key_env or ("ANTHROPIC_API_KEY" if official else None)
         key = read_key(variable) if variable else ""
-        self.client = HttpClient(config, anthropic, anthropic.Anthropic, key, base_url=config.base_url)
+        # The SDK insists on a key, and a server that wants none ignores it.
+        url, headers = from_sdk(anthropic.Anthropic, api_key=key or "none", base_url=config.base_url)
+        self.client = HttpClient(config, url, headers, key)
 
-    def prepare(self, request: ChatRequest) -> tuple[str, dict[str, Any]]:
+    def prepare(self, request: ChatRequest, profile: Profile | None = None) -> tuple[str, dict[str, Any]]:
         """The path and the body of a call that does not stream, for a caller that sends it itself."""
-        return PATH, self._body(self.plan(request))
+        return PATH, self._body(self.plan(request, profile))
 
-    def parse(self, request: ChatRequest, body: dict[str, Any]) -> ChatReply:
+    def parse(self, request: ChatRequest, body: dict[str, Any], profile: Profile | None = None) -> ChatReply:
         """The reply in `body`, which answers what `prepare` gave."""
-        return self.finish(request, self.plan(request), self._read(request, body))
+        return self.finish(request, self.plan(request, profile), self._read(request, body))
 
     def _send(self, plan: Plan, abort: Abort, on_text: OnText) -> ChatReply:
         """Every call streams: a long one that does not is dropped as idle on the way."""
         blocks: dict[int, Block] = {}
         usage: dict[str, Any] = {}
         end: dict[str, Any] = {}
-        with self.client.events(PATH, self._body(plan), _Event, abort, on_text) as (_, events):
-            for event in events:
-                counts = (event.message.usage if event.message else event.usage) or {}
-                usage |= {name: count for name, count in counts.items() if count is not None}
-                if event.content_block:
-                    blocks[event.index] = event.content_block
-                elif event.delta and event.delta.get("stop_reason"):
-                    end = event.delta
-                elif event.delta and event.index in blocks:
-                    _extend(blocks[event.index], event.delta)
-                    if on_text and event.delta.get("text"):
-                        on_text(event.delta["text"])
+
+        def gather(event: _Event) -> None:
+            if counts := event.message.usage if event.message else event.usage:
+                usage.update({name: count for name, count in counts.items() if count is not None})
+            if event.content_block:
+                blocks[event.index] = event.content_block
+            elif event.delta and event.delta.get("stop_reason"):
+                end.update(event.delta)
+            elif event.delta and event.index in blocks:
+                _extend(blocks[event.index], event.delta)
+                if on_text and isinstance(event.delta.get("text"), str):
+                    on_text(event.delta["text"])
+
+        if whole := self.client.stream(PATH, self._body(plan), _Event, gather, abort):
+            return self._read(plan.request, self.client.whole(whole, dict))
         return self._read(plan.request, end | {"content": list(blocks.values()), "usage": usage})
 
     def _read(self, request: ChatRequest, body: dict[str, Any]) -> ChatReply:
@@ -120,22 +125,20 @@ class AnthropicChat(ProfiledChat):
         except msgspec.ValidationError as error:
             raise unintelligible(self.client.who, error) from None
         reason, used = message.stop_reason, _used(message.usage)
-        if not reason or reason == "schema_enforcement_failed":
-            raise unintelligible(self.client.who, reason or "it ends before the answer does")
-        if reason == "refusal":
+        if not reason:
+            raise unintelligible(self.client.who, "it ends before the answer does")
+        if (ending := ending_of(reason, self.client.who)) == "refusal":
             return reply(
                 (message.stop_details and message.stop_details.explanation) or FILTERED, (), "refusal", used
             )
         text = "".join(block.get("text", "") for block in message.content)
         calls = [_call(block) for block in message.content if block.get("type") == "tool_use"]
-        made = reply(text, calls, _ENDINGS.get(reason, "end"), used)
+        made = reply(text, calls, ending, used)
         # Claude wants its turn back exactly as given. Where the text and the calls do not tell that, it is kept.
         given = [_as_given(block) for block in message.content if block.get("text", BLANK).strip()]
         in_parts = reason == "pause_turn" or request.messages[-1].role == "assistant"
         if given and (in_parts or given != _content(made.message)):
-            return reply(
-                text, made.message.tool_calls, _ENDINGS.get(reason, "end"), used, {"anthropic": given}
-            )
+            return reply(text, made.message.tool_calls, ending, used, {"anthropic": given})
         return made
 
     def _body(self, plan: Plan) -> dict[str, Any]:
@@ -189,12 +192,14 @@ def _as_given(block: Block) -> Block:
 def _used(usage: _Usage) -> Metered:
     """Anthropic counts cached input apart from the rest."""
     read, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
+    for_an_hour = (usage.cache_creation or {}).get("ephemeral_1h_input_tokens")
     return Metered(
         usage.input_tokens + read + written,
         usage.output_tokens,
         cached_tokens=read,
         cache_write_tokens=written,
         reasoning_tokens=(usage.output_tokens_details or _Thinking()).thinking_tokens or 0,
+        terms=terms(speed=usage.speed, inference_geo=usage.inference_geo, cache_ttl=for_an_hour and "1h"),
     )
 
 

@@ -28,6 +28,7 @@ class Message(msgspec.Struct, frozen=True, omit_defaults=True):
     tool_call_id: str | None = None
     is_error: bool = False
     carry: Any = None  # what the provider wants back with this turn, such as signed reasoning
+    name: str | None = None  # who spoke, where several share a role
 
 
 class ToolSpec(msgspec.Struct, frozen=True):
@@ -66,7 +67,7 @@ class ChatDriver(Protocol):
     ) -> ChatReply:
         """Make one call, with no retry. With `on_text`, stream the reply's text to it as well.
 
-        If `on_text` has a `patience`, that is the seconds for which text may be left unread.
+        `on_text` may be called on the loop that serves every call, so it must never block.
         """
 
     def open_thread(self, abort: Abort) -> str:

@@ -11,14 +11,15 @@ from stretto_drivers.chat.base import ChatReply, Message, ToolCall
 from stretto_drivers.chat.common import (
     BLANK,
     FILTERED,
-    Ending,
     OnText,
     alternating,
     arguments_of,
     as_json,
     carried,
+    ending_of,
     estimate,
     reply,
+    terms,
     thinking_within,
 )
 from stretto_drivers.chat.profiled import Plan, ProfiledChat
@@ -28,7 +29,6 @@ from stretto_drivers.clients.aws import AwsClient
 from stretto_drivers.clients.failures import unintelligible
 from stretto_drivers.model import Metered, ModelConfig, Strategy
 
-_ENDINGS: dict[str, Ending] = {"max_tokens": "length", "model_context_window_exceeded": "length"}
 # Where a param goes. Any other is for the model itself.
 _INFERENCE = {
     "temperature": "temperature",
@@ -63,20 +63,20 @@ class BedrockChat(ProfiledChat):
                 response = _gather(client.converse_stream(**arguments)["stream"], on_text)
             else:
                 response = client.converse(**arguments)
-        reason = response.get("stopReason")
-        if not reason or reason.startswith("malformed"):
-            raise unintelligible(self._client.who, reason or "it ends before the answer does")
+        if not response.get("stopReason"):
+            raise unintelligible(self._client.who, "it ends before the answer does")
+        ending = ending_of(response["stopReason"], self._client.who)
 
         blocks = response.get("output", {}).get("message", {}).get("content", [])
         text = "".join(block.get("text", "") for block in blocks)
         calls = [_call(block["toolUse"]) for block in blocks if "toolUse" in block]
-        used = _used(response["usage"]) if response.get("usage") else estimate(plan.request, text, calls)
-        if reason in ("guardrail_intervened", "content_filtered"):
+        used = _used(response) if response.get("usage") else estimate(plan.request, text, calls)
+        if ending == "refusal":
             return reply(text or FILTERED, (), "refusal", used)
         carry = None
         if any("reasoningContent" in block for block in blocks):  # then the turn must go back as it was given
             carry = {"bedrock": [_to_carry(block) for block in blocks if block.get("text", BLANK).strip()]}
-        return reply(text, calls, _ENDINGS.get(reason, "end"), used, carry)
+        return reply(text, calls, ending, used, carry)
 
     def _arguments(self, plan: Plan) -> dict[str, Any]:
         request, params = plan.request, thinking_within(plan.params, plan.limit)
@@ -95,7 +95,11 @@ class BedrockChat(ProfiledChat):
             arguments["outputConfig"] = arguments.get("outputConfig", {}) | described
         # One mark at the end serves the next round, and one after the system prompt serves other runs.
         marks = [{"cachePoint": {"type": "default"}}] if request.cache else []
-        arguments["messages"][-1]["content"] += marks
+        for turn in reversed(arguments["messages"]):
+            about_tools = any(block.keys() & {"toolResult", "toolUse"} for block in turn["content"])
+            if plan.profile.cache_after_results or not about_tools:
+                turn["content"] += marks
+                break
         if request.system:
             arguments["system"] = [{"text": request.system}, *marks]
         specs = [
@@ -135,11 +139,17 @@ def _use(call: ToolCall) -> dict[str, Any]:
     return {"toolUse": {"toolUseId": call.id, "name": call.name, "input": arguments_of(call)}}
 
 
-def _used(usage: dict[str, int]) -> Metered:
+def _used(response: dict[str, Any]) -> Metered:
     """Bedrock counts cached input apart from the rest."""
+    usage = response["usage"]
     read, written = usage.get("cacheReadInputTokens", 0), usage.get("cacheWriteInputTokens", 0)
-    given = usage.get("inputTokens", 0) + read + written
-    return Metered(given, usage.get("outputTokens", 0), cached_tokens=read, cache_write_tokens=written)
+    return Metered(
+        usage.get("inputTokens", 0) + read + written,
+        usage.get("outputTokens", 0),
+        cached_tokens=read,
+        cache_write_tokens=written,
+        terms=terms(service_tier=response.get("serviceTier", {}).get("type")),
+    )
 
 
 def _call(use: dict[str, Any]) -> ToolCall:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from stretto_drivers.abort import Abort
 from stretto_drivers.chat.base import ChatReply, ChatRequest, ImageInput, Message, ToolCall
-from stretto_drivers.errors import ProviderError
+from stretto_drivers.errors import BadReply, ProviderError
 from stretto_drivers.model import Metered, ModelConfig, Strategy
 
 OnText = Callable[[str], None] | None
@@ -19,6 +20,13 @@ Ending = Literal["end", "length", "refusal", "paused"]
 FILTERED = "the provider's content filter stopped the reply"
 BLANK = "(empty)"  # for providers that refuse a message with no text
 
+_REASONS: dict[Ending, str] = {
+    "end": "stop end_turn stop_sequence eos eos_token complete tool_calls tool_call tool_use function_call",
+    "length": "length max_tokens model_length model_context_window_exceeded",
+    "refusal": "refusal content_filter content_filtered guardrail_intervened safety recitation sensitive",
+    "paused": "pause_turn",
+}
+_ENDINGS = {reason: ending for ending, reasons in _REASONS.items() for reason in reasons.split()}
 _LEAST_THINKING = 1024
 _LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxTokens")
 
@@ -58,6 +66,17 @@ def reply(
     calls = tuple(named.values())
     message = Message("assistant", text, tool_calls=calls, carry=carry)
     return ChatReply(message, "tools" if calls and ending == "end" else ending, used)
+
+
+def ending_of(reason: str, who: str) -> Ending:
+    """A reason that is not known to end a whole answer is no success."""
+    if ending := _ENDINGS.get(reason.lower()):
+        return ending
+    raise BadReply(f'{who} sent a reply that ends before the answer does, for the reason "{reason[:100]}".')
+
+
+def terms(**said: Any) -> tuple[tuple[str, str], ...]:
+    return tuple((name, value) for name, value in said.items() if value and isinstance(value, str))
 
 
 def thinking_budget(params: dict[str, Any]) -> int:
@@ -115,6 +134,21 @@ def alternating(
         {"role": role, "content": [block for message in run for block in content(message)]}
         for role, run in sides
     ]
+
+
+def with_speakers_in_text(request: ChatRequest) -> ChatRequest:
+    """For a format with no `name`. The model's own turns get none, or it would begin its replies with one."""
+    if not any(turn.name for turn in request.messages):
+        return request
+    turns = (
+        replace(
+            turn,
+            name=None,
+            text=f"{turn.name}: {turn.text}" if turn.name and turn.role == "user" else turn.text,
+        )
+        for turn in request.messages
+    )
+    return replace(request, messages=tuple(turns))
 
 
 def with_schema_rule(request: ChatRequest) -> str:

@@ -1,6 +1,6 @@
 """The wire format of OpenAI's Chat Completions, as OpenAI, Azure, Ollama, vLLM and llama.cpp speak it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -9,13 +9,14 @@ from stretto_drivers.chat.base import ChatReply, Message, ToolCall
 from stretto_drivers.chat.call_pieces import Piece, add_piece
 from stretto_drivers.chat.common import (
     FILTERED,
-    Ending,
     arguments_of,
     as_json,
     carried,
     data_url,
+    ending_of,
     estimate,
     reply,
+    terms,
 )
 from stretto_drivers.chat.profiled import Plan
 from stretto_drivers.clients.failures import unintelligible
@@ -23,7 +24,6 @@ from stretto_drivers.model import Metered
 
 PATH = "/chat/completions"
 
-_ENDINGS: dict[str | None, Ending] = {"length": "length", "content_filter": "refusal"}
 _SIGNED = ("thinking_blocks", "reasoning_details")
 
 
@@ -75,6 +75,7 @@ class Completion(msgspec.Struct):
     usage: _Usage | None = None
     system_fingerprint: str | None = None
     timings: Any = None
+    service_tier: Any = None
 
     @property
     def server(self) -> str | None:
@@ -111,6 +112,8 @@ def body(plan: Plan, model: str) -> dict[str, Any]:
 
 def _turn(message: Message, plan: Plan) -> dict[str, Any]:
     turn: dict[str, Any] = {"role": message.role, "content": message.text}
+    if message.name:
+        turn["name"] = message.name
     if message.role == "tool":
         turn["tool_call_id"] = message.tool_call_id
     elif message.images:
@@ -138,13 +141,13 @@ def _turn(message: Message, plan: Plan) -> dict[str, Any]:
 
 def read(plan: Plan, completion: Completion, who: str) -> ChatReply:
     choice = completion.choices[0] if completion.choices else _Choice()
-    if choice.finish_reason in ("error", "abort") or not (choice.message or choice.finish_reason):
+    if not (choice.message or choice.finish_reason):
         raise unintelligible(who, "it ends before the answer does")
     message = choice.message or _Message()
     written = message.tool_calls or []
     calls = [ToolCall(call.id or "", call.name, call.arguments) for call in written]
-    used = _used(completion.usage) or estimate(plan.request, message.text, calls)
-    ending = _ENDINGS.get(choice.finish_reason, "end")
+    used = _used(completion) or estimate(plan.request, message.text, calls)
+    ending = ending_of(choice.finish_reason or "stop", who)
     if message.refusal or ending == "refusal":
         return reply(message.refusal or FILTERED, (), "refusal", used)
     made = reply(message.text, calls, ending, used)
@@ -159,7 +162,8 @@ def read(plan: Plan, completion: Completion, who: str) -> ChatReply:
     return reply(message.text, made.message.tool_calls, ending, used, kept or None)
 
 
-def _used(usage: _Usage | None) -> Metered | None:
+def _used(completion: Completion) -> Metered | None:
+    usage = completion.usage
     if not usage or usage.prompt_tokens is None:
         return None
     given, made = usage.prompt_tokens_details or _Details(), usage.completion_tokens_details or _Details()
@@ -172,39 +176,57 @@ def _used(usage: _Usage | None) -> Metered | None:
         cached_tokens=given.cached_tokens or usage.prompt_cache_hit_tokens or 0,
         cache_write_tokens=written or 0,
         reasoning_tokens=made.reasoning_tokens or hidden,
+        terms=terms(service_tier=completion.service_tier),
     )
 
 
-def gather(on_text: Callable[[str], None], chunks: Iterable[Completion]) -> Completion:
-    """Join a stream's chunks. One with no finish reason was cut off, and gives no choice."""
-    whole, finish = Completion(), None
-    text = refusal = reasoning = ""
-    calls: list[Piece] = []
-    blocks: list[dict[str, Any]] = []
-    details: list[dict[str, Any]] = []
-    for chunk in chunks:
+class Gatherer:
+    """Joins a stream's chunks. One with no finish reason was cut off, and gives no choice."""
+
+    def __init__(self, on_text: Callable[[str], None]) -> None:
+        self._on_text = on_text
+        self._whole = Completion()
+        self._finish: str | None = None
+        self._text: list[str] = []
+        self._refusal: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls: list[Piece] = []
+        self._blocks: list[dict[str, Any]] = []
+        self._details: list[dict[str, Any]] = []
+
+    def __call__(self, chunk: Completion) -> None:
+        whole = self._whole
         whole.usage = chunk.usage or whole.usage
         whole.system_fingerprint = chunk.system_fingerprint or whole.system_fingerprint
         whole.timings = chunk.timings or whole.timings
+        whole.service_tier = chunk.service_tier or whole.service_tier
         for choice in chunk.choices or ():
-            if choice.index:
-                continue
-            finish = choice.finish_reason or finish
-            delta = choice.delta or _Message()
-            refusal += delta.refusal or ""
-            reasoning += delta.reasoning_content or ""
-            if more := delta.text:
-                text += more
-                on_text(more)
-            for piece in delta.tool_calls or ():
-                add_piece(calls, piece)
-            for block in delta.thinking_blocks or ():
-                _add_thought(blocks, block, "thinking")
-            for block in delta.reasoning_details or ():
-                _add_thought(details, block, "text")
-    message = _Message(text, refusal, calls, reasoning, blocks, details)
-    whole.choices = [_Choice(message=message, finish_reason=finish)] if finish else []
-    return whole
+            if not choice.index:
+                if choice.finish_reason and self._finish in (None, "stop", "tool_calls"):
+                    self._finish = choice.finish_reason  # a proxy's closing "stop" does not undo a failure
+                if choice.delta:
+                    self._add(choice.delta)
+
+    def _add(self, delta: _Message) -> None:
+        if more := delta.text:
+            self._text.append(more)
+            self._on_text(more)
+        if delta.refusal:
+            self._refusal.append(delta.refusal)
+        if delta.reasoning_content:
+            self._reasoning.append(delta.reasoning_content)
+        for piece in delta.tool_calls or ():
+            add_piece(self._calls, piece)
+        for block in delta.thinking_blocks or ():
+            _add_thought(self._blocks, block, "thinking")
+        for block in delta.reasoning_details or ():
+            _add_thought(self._details, block, "text")
+
+    def whole(self) -> Completion:
+        text, refusal, reasoning = map("".join, (self._text, self._refusal, self._reasoning))
+        message = _Message(text, refusal, self._calls, reasoning, self._blocks, self._details)
+        self._whole.choices = [_Choice(message=message, finish_reason=self._finish)] if self._finish else []
+        return self._whole
 
 
 def _add_thought(blocks: list[dict[str, Any]], piece: dict[str, Any], field: str) -> None:

@@ -1,7 +1,6 @@
 """Chat with OpenAI, Azure and every server that speaks their protocol, through either of its two APIs."""
 
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 from stretto_drivers.abort import Abort
 from stretto_drivers.chat import completions, responses
 from stretto_drivers.chat.base import ChatReply, ChatRequest
-from stretto_drivers.chat.common import OnText
+from stretto_drivers.chat.common import OnText, with_speakers_in_text
 from stretto_drivers.chat.profiled import Plan, ProfiledChat
 from stretto_drivers.chat.profiles import SERVERS, Profile
 from stretto_drivers.chat.strict import OPENAI
@@ -50,24 +49,28 @@ class OpenAIChat(ProfiledChat):
             self._identify(abort)
         return super().complete(request, abort, on_text)
 
+    def settings(self, request: ChatRequest) -> tuple[dict[str, Any], int | None]:
+        params, limit = super().settings(request)
+        return params, limit and max(limit, responses.LEAST_LIMIT if self.profile.api == "responses" else 1)
+
     def _identify(self, abort: Abort) -> None:
         """Nothing in a Responses reply tells llama.cpp apart, but its list of models does."""
-        with suppress(ProviderError, ProviderUnavailable), self.client.call(abort) as sdk:
-            if '"llamacpp"' in sdk.get("/models", cast_to=str):
+        with suppress(ProviderError, ProviderUnavailable):
+            if b'"llamacpp"' in self.client.send("GET", "/models", None, abort).content:
                 self.learn(SERVERS["llama.cpp"])
 
-    def prepare(self, request: ChatRequest) -> tuple[str, dict[str, Any]]:
+    def prepare(self, request: ChatRequest, profile: Profile | None = None) -> tuple[str, dict[str, Any]]:
         """The path and the body of a call that does not stream, for a caller that sends it itself."""
-        return self._request(self.plan(request))
+        return self._request(self.plan(request, profile))
 
-    def parse(self, request: ChatRequest, body: dict[str, Any]) -> ChatReply:
+    def parse(self, request: ChatRequest, body: dict[str, Any], profile: Profile | None = None) -> ChatReply:
         """The reply in `body`, which answers what `prepare` gave."""
         shape: Any = completions.Completion if "choices" in body else responses.Response
         try:
             answer = msgspec.convert(body, shape)
         except msgspec.ValidationError as error:
             raise unintelligible(self.client.who, error) from None
-        plan = self.plan(request)
+        plan = self.plan(request, profile)
         return self.finish(request, plan, self._read(plan, answer))
 
     def plan(self, request: ChatRequest, profile: Profile | None = None) -> Plan:
@@ -85,7 +88,8 @@ class OpenAIChat(ProfiledChat):
         # Other servers take some of these on Responses too, and ignore the rest.
         if api == "responses" and self.client.official:
             plan = plan._replace(params=self.without(plan.params, responses.CHAT_ONLY))
-        return plan._replace(profile=replace(plan.profile, api=api))
+        request = with_speakers_in_text(plan.request) if api == "responses" else plan.request
+        return plan._replace(request=request, profile=replace(plan.profile, api=api))
 
     def _request(self, plan: Plan) -> tuple[str, dict[str, Any]]:
         if plan.profile.api == "responses":
@@ -100,15 +104,17 @@ class OpenAIChat(ProfiledChat):
     def _send(self, plan: Plan, abort: Abort, on_text: OnText) -> ChatReply:
         path, body = self._request(plan)
         shape: Any = responses.Response if path == responses.PATH else completions.Completion
-        gather: Any = partial(responses.gather, self.client) if path == responses.PATH else completions.gather
+        event: Any
+        gatherer: Any
         if on_text:
-            if path == completions.PATH and "stream_options" not in plan.profile.unsupported_params:
-                body.setdefault("stream_options", {"include_usage": True})
-            event: Any = responses.Event if path == responses.PATH else completions.Completion
-            with self.client.events(path, body, event, abort, on_text) as (response, events):
-                # Some servers ignore `stream`.
-                streamed = not response.headers.get("content-type", "").startswith("application/json")
-                answer = gather(on_text, events) if streamed else self.client.whole(response, shape)
+            if path == responses.PATH:
+                event, gatherer = responses.Event, responses.Gatherer(self.client, on_text)
+            else:
+                event, gatherer = completions.Completion, completions.Gatherer(on_text)
+                if "stream_options" not in plan.profile.unsupported_params:
+                    body.setdefault("stream_options", {"include_usage": True})
+            whole = self.client.stream(path, body, event, gatherer, abort)
+            answer, streamed = self.client.whole(whole, shape) if whole else gatherer.whole(), not whole
         else:
             answer, streamed = self.client.post(path, body, shape, abort), False
         if answer.server and answer.server != self.profile.server and "server" not in self.config.options:

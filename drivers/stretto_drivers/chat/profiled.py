@@ -2,17 +2,19 @@
 
 import logging
 import threading
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from stretto_drivers.abort import Abort
 from stretto_drivers.chat.base import ChatReply, ChatRequest
-from stretto_drivers.chat.common import BaseChat, OnText, with_schema_rule
+from stretto_drivers.chat.common import BaseChat, OnText, with_schema_rule, with_speakers_in_text
 from stretto_drivers.chat.profiles import Changes, Profile, overrides_of, profile_for
 from stretto_drivers.chat.refusals import Workaround, workarounds
 from stretto_drivers.chat.strict import Dialect, Schema, strict_schema, without_placeholders
 from stretto_drivers.chat.thinking import AnswerOnly, answer_in
+from stretto_drivers.chat.tool_schemas import with_plain_root
 from stretto_drivers.errors import ProviderError
 from stretto_drivers.model import ModelConfig, Strategy
 
@@ -39,7 +41,8 @@ class ProfiledChat(BaseChat):
         self._overrides = overrides_of(config)
         self._lock = threading.Lock()
         self._left_out: set[str] = set()
-        self._adopt(profile_for(config, official))
+        self._first_profile = profile_for(config, official)
+        self._adopt(self._first_profile)
 
     def complete(self, request: ChatRequest, abort: Abort, on_text: OnText = None) -> ChatReply:
         """A refused call is not billed, so each workaround is tried at once, and only once."""
@@ -56,10 +59,7 @@ class ProfiledChat(BaseChat):
                     raise
                 tried.append(found.changes)
                 profile = replace(profile, **found.changes)
-                if found.lasting and self.learn(found.changes):
-                    _log.warning(
-                        'model "%s" refused a feature; now using %s', self.config.model, found.changes
-                    )
+                self._remember(found)
                 if request.tools and not profile.native_tools:
                     raise  # the caller sees that `native_tools` has changed, and asks through a schema
             else:
@@ -69,6 +69,28 @@ class ProfiledChat(BaseChat):
 
     def _send(self, plan: Plan, abort: Abort, on_text: OnText) -> ChatReply:
         raise NotImplementedError
+
+    def after(self, request: ChatRequest, refusals: Sequence[ProviderError]) -> Profile | None:
+        """The profile that works around the refusals which a request has met in batches, if there is one.
+
+        Any worker may have sent it, so they are judged without what this one has learnt.
+        """
+        profile, tried = self._first_profile, list[Changes]()
+        for refusal in refusals:
+            if (found := self._workaround(refusal, self.plan(request, profile), tried)) is None:
+                return None
+            tried.append(found.changes)
+            profile = replace(profile, **found.changes)
+            self._remember(found)
+        if refusals and request.tools and not profile.native_tools:
+            return None
+        changes = {name: value for each in tried for name, value in each.items()}
+        left_out = self.profile.unsupported_params | profile.unsupported_params
+        return replace(self.profile, **changes | {"unsupported_params": left_out})
+
+    def _remember(self, found: Workaround) -> None:
+        if found.lasting and self.learn(found.changes):
+            _log.warning('model "%s" refused a feature; now using %s', self.config.model, found.changes)
 
     def _workaround(self, error: ProviderError, plan: Plan, tried: list[Changes]) -> Workaround | None:
         for found in workarounds(error, plan.request, {*plan.params, *_ADDED_PARAMS}, plan.profile):
@@ -114,6 +136,9 @@ class ProfiledChat(BaseChat):
             request = replace(request, tool_choice=None, system=(request.system + rule).lstrip())
         if profile.reasoning == "refused":
             request = replace(request, messages=tuple(replace(turn, carry=None) for turn in request.messages))
+        if profile.speakers == "in_text":
+            request = with_speakers_in_text(request)
+        request = replace(request, tools=tuple(map(with_plain_root, request.tools)))
         strict = None
         if request.schema and profile.response_format == "json_schema" and profile.strict:
             strict = strict_schema(request.schema, self.dialect)

@@ -28,6 +28,8 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True):
     usual_max_tokens: Count | None = None  # for a provider that needs a limit, or has a low one of its own
     highest_max_tokens: Count | None = None
     prompt_cache: bool = False  # it caches a prompt only when asked
+    cache_after_results: bool = True  # Bedrock takes a cache point in a turn that holds a tool's result
+    speakers: Literal["named", "in_text"] = "in_text"  # most chat templates ignore a message's `name`
     reasoning: Literal["returned", "required", "refused"] = "returned"  # with the turn that it led to
     think_tags: Literal["leading", "implied", "none"] = "leading"
     phase: bool = False  # Responses wants each of the model's past messages labelled
@@ -39,7 +41,12 @@ _SAMPLING = frozenset({"temperature", "top_p", "top_k", "top_logprobs", "logprob
 _CLAUDE = {"prompt_cache": True, "tool_status": True, "think_tags": "none"}
 _CLAUDE_OUTPUT = 64_000  # its thinking counts against the limit
 
-_OPENAI = {"max_tokens_name": "max_completion_tokens", "think_tags": "none", "reports_cut_off": True}
+_OPENAI = {
+    "max_tokens_name": "max_completion_tokens",
+    "think_tags": "none",
+    "reports_cut_off": True,
+    "speakers": "named",
+}
 
 # Each pattern that is found in a model's name applies, in order. A later version is taken to be like the latest.
 _MODELS: list[tuple[str, Changes]] = [
@@ -52,7 +59,7 @@ _MODELS: list[tuple[str, Changes]] = [
         r"claude-((sonnet|opus)-5[-.][5-9]|(fable|mythos)-5[-.][1-9]|[a-z]+-[6-9])\b",
         {"tool_choice": "refused"},
     ),
-    (r"amazon\.nova", {"prompt_cache": True, "tool_status": True}),
+    (r"amazon\.nova", {"prompt_cache": True, "tool_status": True, "cache_after_results": False}),
 ]
 
 SERVERS: dict[str, Changes] = {

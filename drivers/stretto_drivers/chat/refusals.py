@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from stretto_drivers.chat.base import ChatRequest
 from stretto_drivers.chat.profiles import Changes, Profile
-from stretto_drivers.errors import ProviderError
+from stretto_drivers.errors import ProviderError, TooLong
 
 # A call still does its job without these. Any other param is the user's to correct.
 DISPENSABLE = (
@@ -23,7 +23,9 @@ _HIGHEST = re.compile(
     r"|supports at most (\d+) completion tokens"
 )
 _FORMAT = re.compile(r"response_?format|json_schema|output_?config|text\.?format|structured output")
-_THIS_SCHEMA = re.compile(r"invalid (json )?schema|format\.schema|too (complex|large)|recursi|circular")
+_THIS_SCHEMA = re.compile(
+    r"invalid (json )?schema|format\.schema|too (complex|large)|schema.* too many|recursi|circular"
+)
 
 
 class Workaround(NamedTuple):
@@ -35,6 +37,8 @@ def workarounds(
     error: ProviderError, request: ChatRequest, params: set[str], profile: Profile
 ) -> Iterator[Workaround]:
     """What might help, best first. `params` are the names that were sent, or that the driver adds."""
+    if isinstance(error, TooLong):
+        return
     said = error.reason.lower()
     unsupported = bool(_UNSUPPORTED.search(said))
     lasting = not ("thinking" in said and "thinking" in params)  # another task may not ask for thinking
@@ -71,6 +75,8 @@ def workarounds(
         yield Workaround({"response_format": simpler})
         yield Workaround({"response_format": "none"})
     yield from _about_reasoning(said, unsupported)
+    if any(turn.name for turn in request.messages) and re.search(r"['\"`.]name\b", said):
+        yield Workaround({"speakers": "in_text"})
     if unsupported and "phase" in said:
         yield Workaround({"phase": False})
     if unsupported and (named := {name for name in params & {*DISPENSABLE} if _names(said, name)}):

@@ -1,19 +1,29 @@
 """The wire format of OpenAI's Responses API."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from stretto_drivers.chat.base import ChatReply, Message, ToolCall
-from stretto_drivers.chat.common import FILTERED, arguments_of, as_json, carried, data_url, estimate, reply
+from stretto_drivers.chat.common import (
+    FILTERED,
+    arguments_of,
+    as_json,
+    carried,
+    data_url,
+    estimate,
+    reply,
+    terms,
+)
 from stretto_drivers.chat.profiled import Plan
 from stretto_drivers.clients.failures import unintelligible
 from stretto_drivers.clients.openai import OpenAIClient
 from stretto_drivers.model import Metered
 
 PATH = "/responses"
+LEAST_LIMIT = 16  # output tokens
 # The params of Chat Completions that have no counterpart here
 CHAT_ONLY = frozenset(
     {"audio", "frequency_penalty", "logit_bias", "logprobs", "modalities", "n", "prediction"}
@@ -64,6 +74,7 @@ class Response(msgspec.Struct):
     output: list[dict[str, Any]] = []
     incomplete_details: _Incomplete | None = None
     usage: _Usage | None = None
+    service_tier: Any = None
     error: Any = None
 
     @property
@@ -76,7 +87,7 @@ class Event(msgspec.Struct):
     type: str
     delta: Any = None
     response: Response | None = None
-    code: str | None = None
+    code: Any = None
     message: Any = None
 
 
@@ -96,7 +107,7 @@ def body(plan: Plan, model: str, official: bool) -> dict[str, Any]:
     if request.system:
         sent["instructions"] = request.system
     if plan.limit:
-        sent["max_output_tokens"] = plan.limit
+        sent["max_output_tokens"] = max(plan.limit, LEAST_LIMIT)
     if request.tools:
         # Unless told, this API takes a tool's schema as strict, which makes optional arguments required.
         own = [{"type": "function", "strict": False} | msgspec.structs.asdict(tool) for tool in request.tools]
@@ -168,7 +179,11 @@ def read(plan: Plan, response: Response, client: OpenAIClient) -> ChatReply:
     text = "".join(item.text for item in messages)
     refusal = "".join(part.refusal for item in messages for part in item.content or ())
     calls = [ToolCall(item.call_id, item.name, item.arguments) for item in items if item.type != "message"]
-    used = _used(response.usage) if response.usage else estimate(plan.request, text, calls)
+    used = (
+        _used(response.usage, response.service_tier)
+        if response.usage
+        else estimate(plan.request, text, calls)
+    )
     if refusal or response.incomplete_details == _Incomplete("content_filter"):
         return reply(refusal or FILTERED, (), "refusal", used)
     at_limit = response.usage and plan.limit and used.output_tokens >= plan.limit
@@ -195,7 +210,7 @@ def _carry(output: list[dict[str, Any]], items: list[_Item], calls: tuple[ToolCa
     )
 
 
-def _used(usage: _Usage) -> Metered:
+def _used(usage: _Usage, tier: Any) -> Metered:
     given, made = usage.input_tokens_details or _Details(), usage.output_tokens_details or _Details()
     return Metered(
         usage.input_tokens,
@@ -203,16 +218,24 @@ def _used(usage: _Usage) -> Metered:
         cached_tokens=given.cached_tokens or 0,
         cache_write_tokens=given.cache_write_tokens or 0,
         reasoning_tokens=made.reasoning_tokens or 0,
+        terms=terms(service_tier=tier),
     )
 
 
-def gather(client: OpenAIClient, on_text: Callable[[str], None], events: Iterable[Event]) -> Response:
-    response = Response()
-    for event in events:
-        if event.type == "response.output_text.delta" and event.delta:
-            on_text(event.delta)
+class Gatherer:
+    """A stream's last event holds the whole response."""
+
+    def __init__(self, client: OpenAIClient, on_text: Callable[[str], None]) -> None:
+        self._client, self._on_text = client, on_text
+        self._response = Response()
+
+    def __call__(self, event: Event) -> None:
+        if event.type == "response.output_text.delta" and isinstance(event.delta, str):
+            self._on_text(event.delta)
         elif event.type == "error":
-            raise client.error({"code": event.code, "message": event.message})
+            raise self._client.error({"code": event.code, "message": event.message})
         elif event.type in _LAST_EVENTS and event.response:
-            response = event.response
-    return response
+            self._response = event.response
+
+    def whole(self) -> Response:
+        return self._response

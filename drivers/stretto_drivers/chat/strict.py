@@ -3,6 +3,8 @@
 An adapted schema only guides the model. The caller validates the reply against the original.
 """
 
+import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import msgspec
@@ -23,6 +25,8 @@ class Dialect(NamedTuple):
     limits: frozenset[str]  # the constraints that it enforces; others are put in words
     recursion: bool = True
     loose_mode: bool = True  # it also takes a schema as a mere guide
+    most_unions: float = math.inf  # fields of several types, in the whole schema
+    most_optional: float = math.inf
 
 
 OPENAI = Dialect(
@@ -31,7 +35,14 @@ OPENAI = Dialect(
         {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems"}
     ),
 )
-ANTHROPIC = Dialect(all_required=False, limits=frozenset(), recursion=False, loose_mode=False)
+ANTHROPIC = Dialect(
+    all_required=False,
+    limits=frozenset(),
+    recursion=False,
+    loose_mode=False,
+    most_unions=16,
+    most_optional=24,
+)
 
 
 class _Inexpressible(Exception):
@@ -44,9 +55,22 @@ def strict_schema(schema: Schema, dialect: Dialect) -> Schema | None:
         return None
     try:
         definitions = {key: schema[key] for key in ("$defs", "definitions") if key in schema}
-        return _adapt(_resolve(schema, schema) | definitions, dialect)
+        adapted = _adapt(resolved(schema, schema) | definitions, dialect)
     except _Inexpressible:
         return None
+    fields = list(_all_fields(adapted))
+    unions = sum("anyOf" in field or isinstance(field.get("type"), list) for field, _ in fields)
+    optional = sum(not required for _, required in fields)
+    return adapted if unions <= dialect.most_unions and optional <= dialect.most_optional else None
+
+
+def _all_fields(node: Schema) -> Iterator[tuple[Schema, bool]]:
+    """Those of an adapted schema, at any depth, each with whether it is required."""
+    fields = node.get("properties", {})
+    yield from ((field, name in node.get("required", ())) for name, field in fields.items())
+    named = (inner for key in ("properties", "$defs", "definitions") for inner in node.get(key, {}).values())
+    for inner in (*named, *node.get("anyOf", ()), *([node["items"]] if "items" in node else ())):
+        yield from _all_fields(inner)
 
 
 def without_placeholders(text: str, schema: Schema) -> str:
@@ -69,7 +93,7 @@ def _is_recursive(root: Schema) -> bool:
             return False
         reference = node.get("$ref")
         if isinstance(reference, str) and reference.startswith("#") and reference not in sound:
-            if reference in within or loops(_resolve(node, root), (*within, reference)):
+            if reference in within or loops(resolved(node, root), (*within, reference)):
                 return True
             sound.add(reference)
         return loops(list(node.values()), within)
@@ -131,7 +155,7 @@ def _nullable(node: Schema) -> bool:
     )
 
 
-def _resolve(node: Schema, root: Schema) -> Schema:
+def resolved(node: Schema, root: Schema) -> Schema:
     if not str(node.get("$ref")).startswith("#"):
         return node
     target = root
@@ -141,7 +165,7 @@ def _resolve(node: Schema, root: Schema) -> Schema:
 
 
 def _prune(value: Any, node: Schema, root: Schema) -> Any:
-    node = _resolve(node, root)
+    node = resolved(node, root)
     for option in _options(node):
         value = _prune(value, option, root)
     if isinstance(value, list) and "items" in node:
@@ -154,6 +178,6 @@ def _prune(value: Any, node: Schema, root: Schema) -> Any:
             for name, inner in value.items()
             if inner is not None
             or name in node.get("required", ())
-            or _nullable(_resolve(fields[name], root))
+            or _nullable(resolved(fields[name], root))
         }
     return value

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-from stretto_drivers.clients.pace import patience_of
-
 _OPEN, _CLOSE = "<think>", "</think>"
 
 
@@ -17,10 +15,6 @@ class AnswerOnly:
         self._on_text = on_text
         self._state = "thinking" if implied else "start"
         self._held = ""
-
-    @property
-    def patience(self) -> float:
-        return patience_of(self._on_text)
 
     def __call__(self, text: str) -> None:
         if self._state == "answer":

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import httpx2
 import msgspec
 
 from stretto_drivers.abort import Abort
@@ -47,12 +46,9 @@ def _ollamas_verdict(
     client: OpenAIClient, model: str, request: ChatRequest, counted: int, abort: Abort
 ) -> int | None:
     """The window that the prompt was cut to, 0 if it was read whole, or None if Ollama does not tell."""
+    root = client.base_url.with_path(client.base_url.path.rstrip("/").removesuffix("/v1"))
     try:
-        with client.call(abort) as sdk:
-            root = str(sdk.base_url).rstrip("/").removesuffix("/v1")
-            running = msgspec.json.decode(
-                sdk.get(f"{root}/api/ps", cast_to=httpx2.Response).content, type=_Running
-            )
+        running = client.get(root / "api/ps", _Running, abort)
     except (ProviderError, ProviderUnavailable):
         return None
     names = (model, f"{model}:latest")
@@ -69,7 +65,7 @@ def _ollamas_verdict(
         return 0
     probe = prompt | {"model": model, "stream": False, "truncate": False, "options": {"num_predict": 1}}
     try:
-        client.post(f"{root}/api/chat", probe, dict, abort)
+        client.post(root / "api/chat", probe, dict, abort)
     except ProviderError as error:
         return window if "context" in error.reason else None
     return 0

@@ -1,21 +1,26 @@
 """The client for OpenAI, Azure OpenAI and every server that speaks their protocol."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+from urllib.parse import quote
 
-import httpx2
 import openai
+from urllib3 import encode_multipart_formdata
+from yarl import URL
 
 from stretto_drivers.abort import Abort
 from stretto_drivers.clients.failures import read_key
-from stretto_drivers.clients.http import HttpClient, Shape, host_of
+from stretto_drivers.clients.http import HttpClient, Shape, from_sdk, host_of
 from stretto_drivers.clients.tokens import token_provider
 from stretto_drivers.errors import ConfigError
 from stretto_drivers.model import ModelConfig
 
+# On Azure's dated APIs these lie under the model's deployment.
+_DEPLOYED = ("/chat/", "/embeddings", "/audio/", "/images/")
 
-class OpenAIClient(HttpClient[openai.OpenAI]):
+
+class OpenAIClient(HttpClient):
     def __init__(self, config: ModelConfig, key: str | Callable[[], str] | None = None) -> None:
         azure = config.provider == "azure" or config.api_version is not None
         host = host_of(config.base_url)
@@ -28,44 +33,44 @@ class OpenAIClient(HttpClient[openai.OpenAI]):
             variable = config.api_key_env or usual
             key = read_key(variable) if variable else ""
         self._key_header = azure and not callable(key)
-        if not azure:
-            super().__init__(config, openai, openai.OpenAI, key, base_url=config.base_url)
-        elif config.api_version in (None, "v1"):
-            super().__init__(config, openai, openai.OpenAI, key, base_url=f"{_azure_root(config)}/v1")
-        else:
-            root = _azure_root(config)
-            build = _azure_with_tokens if callable(key) else openai.AzureOpenAI
-            super().__init__(config, openai, build, key, base_url=root, api_version=config.api_version)
+        self._deployment = ""
+        base_url, query = config.base_url, {}
+        if azure and config.api_version in (None, "v1"):
+            base_url = f"{_azure_root(config)}/v1"
+        elif azure:
+            base_url, query = _azure_root(config), {"api-version": config.api_version}
+            self._deployment = (
+                "" if "/deployments" in base_url else f"/deployments/{quote(config.model, safe='')}"
+            )
+        self._bearer = not (self._key_header and query)
+        url, headers = from_sdk(openai.OpenAI, api_key="none", base_url=base_url, default_query=query)
+        super().__init__(config, url, headers, key)
 
     def authorization(self, key: str) -> dict[str, str]:
-        """The header for a connection that the SDK does not make."""
-        return {"api-key": key} if self._key_header else {"Authorization": f"Bearer {key or 'none'}"}
+        bearer = {"Authorization": f"Bearer {key or 'none'}"}  # a server that wants no key ignores it
+        return (bearer if self._bearer else {}) | ({"api-key": key} if self._key_header else {})
 
-    def call_options(self) -> Any:
-        # Only a call can leave these headers out. The SDK would make a deep copy of each other option's default.
-        headers = {"X-Stainless-Retry-Count": openai.omit, "X-Stainless-Read-Timeout": openai.omit}
-        return {"headers": headers, "params": {}, "max_retries": 0, "timeout": self._timeout}
-
-    # These two skip the SDK's typed methods, which let a reply of the wrong shape through unchecked.
-
-    def post(self, path: str, body: dict[str, Any], shape: type[Shape], abort: Abort) -> Shape:
-        with self.call(abort) as sdk:
-            return self.whole(
-                sdk.post(path, body=body, options=self.call_options(), cast_to=httpx2.Response), shape
-            )
+    def url(self, path: str) -> URL:
+        return super().url(self._deployment + path if path.startswith(_DEPLOYED) else path)
 
     def upload(
         self, path: str, body: dict[str, Any], files: list[Any], shape: type[Shape], abort: Abort
     ) -> Shape:
         """`files` are pairs of a field and its (file name, bytes, MIME type)."""
-        form = {"Content-Type": "multipart/form-data"}
-        with self.call(abort) as sdk:
-            sent = sdk.post(path, body=body, files=files, options={"headers": form}, cast_to=httpx2.Response)
-            return self.whole(sent, shape)
+        fields = [field for name, value in body.items() for field in _form_fields(name, value)]
+        form, kind = encode_multipart_formdata(fields + files)
+        return self.whole(self.send("POST", path, form, abort, headers={"Content-Type": kind}).content, shape)
 
 
-def _azure_with_tokens(api_key: Callable[[], str], **arguments: Any) -> openai.OpenAI:
-    return openai.AzureOpenAI(azure_ad_token_provider=api_key, **arguments)
+def _form_fields(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _form_fields(f"{name}[{key}]", inner)
+    elif isinstance(value, list | tuple):
+        for inner in value:
+            yield from _form_fields(f"{name}[]", inner)
+    elif value is not None:
+        yield name, str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _azure_root(config: ModelConfig) -> str:

@@ -1,35 +1,46 @@
 """A deadline for a reply's progress. A read timeout is not one, as each keep-alive starts it again."""
 
+import asyncio
 import time
-from collections.abc import Iterator
-
-import httpx2
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 _NOISE = b"0123456789 \r"  # keep-alives differ only in a time or a sequence number
+_LONGEST_KEEP_ALIVE = 16_384  # bytes
 
 
-class _Progressing(httpx2.SyncByteStream):
-    """Servers send comments, pings, blank lines or empty deltas, but each sends the same one every time."""
+class Progress:
+    def __init__(self, timeout: asyncio.Timeout, seconds: float) -> None:
+        self._timeout, self._seconds = timeout, seconds
+        self._said: set[bytes] = set()
+        self._at = time.monotonic()
+        self.timer = asyncio.get_running_loop().call_later(seconds, self._look)
 
-    def __init__(self, stream: httpx2.SyncByteStream, seconds: float) -> None:
-        self._stream = stream
-        self._seconds = seconds
+    def made(self) -> None:
+        self._at = time.monotonic()
 
-    def __iter__(self) -> Iterator[bytes]:
-        last, deadline = set[bytes](), time.monotonic() + self._seconds
-        for chunk in self._stream:
-            if (said := set(chunk.translate(None, _NOISE).split())) - last:
-                last, deadline = said, time.monotonic() + self._seconds
-            elif time.monotonic() > deadline:
-                raise httpx2.ReadTimeout("only keep-alives came")
-            yield chunk
+    def hear(self, chunk: bytes) -> None:
+        """Servers send comments, pings, blank lines or empty deltas, but each sends the same one every time."""
+        if len(chunk) > _LONGEST_KEEP_ALIVE:
+            self.made()
+        elif not (said := set(chunk.translate(None, _NOISE).split())) <= self._said:
+            self._said, self._at = said, time.monotonic()
 
-    def close(self) -> None:
-        self._stream.close()
+    def _look(self) -> None:
+        """One timer for each stretch of `seconds` is far cheaper than one for each token."""
+        loop, left = asyncio.get_running_loop(), self._at + self._seconds - time.monotonic()
+        if left > 0:
+            self.timer = loop.call_later(left, self._look)
+        else:
+            self._timeout.reschedule(loop.time())
 
 
-def require_progress(response: httpx2.Response) -> None:
-    """A response hook: the reply may bring nothing new for as long as it may be silent."""
-    if seconds := response.request.extensions.get("timeout", {}).get("read"):
-        assert isinstance(response.stream, httpx2.SyncByteStream)
-        response.stream = _Progressing(response.stream, seconds)
+@asynccontextmanager
+async def progressing(seconds: float) -> AsyncIterator[Progress]:
+    """Raises TimeoutError once the block has made no progress for `seconds`."""
+    async with asyncio.timeout(None) as timeout:
+        progress = Progress(timeout, seconds)
+        try:
+            yield progress
+        finally:
+            progress.timer.cancel()

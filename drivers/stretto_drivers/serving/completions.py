@@ -32,6 +32,7 @@ class _Turn(msgspec.Struct):
     refusal: str | None = None
     tool_calls: list[_Call] | None = None
     tool_call_id: str | None = None
+    name: str | None = None
 
 
 class _Request(msgspec.Struct):
@@ -66,9 +67,9 @@ def read(body: bytes) -> ChatQuery:
             continue
         if turn.role == "tool" and not turn.tool_call_id:
             raise base.Untranslatable("a tool's message has no `tool_call_id`. Add it.", "messages")
-        made = turn.tool_calls or ()
+        made, speaker = turn.tool_calls or (), None if turn.role == "tool" else turn.name
         calls = tuple(ToolCall(call.id, call.function.name, call.function.arguments) for call in made)
-        messages.append(Message(turn.role, text, images, calls, turn.tool_call_id))
+        messages.append(Message(turn.role, text, images, calls, turn.tool_call_id, name=speaker))
     choice, wanted = given.tool_choice, given.response_format
     if wanted and isinstance(wanted.get("json_schema"), dict):
         wanted = wanted["json_schema"] | wanted

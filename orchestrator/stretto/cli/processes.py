@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from stretto.cli.output import note
-from stretto.cluster.pools import DEFAULT_CONCURRENCY, module_command, worker_command, worker_environment
+from stretto.cluster.pools import DEFAULT_CONCURRENCY, module_command, worker_command
 from stretto.config import load_config, redact
 from stretto.errors import ClusterError
 
@@ -37,7 +37,6 @@ def _server(address: str, port: int) -> list[str]:
 @click.option("--concurrency", type=click.IntRange(min=1), help="Steps at once. The default suits the pool.")
 def worker(pools: tuple[str, ...], concurrency: int | None) -> None:
     """Run one worker. --pool may be repeated."""
-    os.environ.update(worker_environment())
     _become(worker_command(pools, concurrency))
 
 

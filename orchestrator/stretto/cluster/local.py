@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 
 from stretto.cluster.children import Children, Process, last_words
-from stretto.cluster.pools import worker_command, worker_environment
+from stretto.cluster.pools import worker_command
 from stretto.cluster.redis_server import RedisServer, free_port
 from stretto.config import Config
 from stretto.definitions import functions, imports, structures
@@ -112,7 +112,6 @@ class LocalCluster:
         )
         path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
         env = config.environment() | {imports.PATH_VARIABLE: path}
-        env |= worker_environment()
         self._workers[pool] = self.children.start(worker_command([pool]), env, self._log(pool))
 
     def _await(self, pool: str) -> None:

@@ -22,15 +22,6 @@ def worker_command(pools: Sequence[str], concurrency: int | None = None) -> list
     return module_command("stretto_workers", str(slots), *dict.fromkeys(pools))
 
 
-def worker_environment() -> dict[str, str]:
-    """Switches off glibc's cache of small blocks for each thread, which only a starting process can have done.
-
-    Python reads a socket into 64 KB and shrinks that. Each cached remnant of a token would split off a new 64 KB.
-    """
-    settings = ["glibc.malloc.tcache_count=0", os.environ.get("GLIBC_TUNABLES")]  # the last one wins
-    return {"GLIBC_TUNABLES": ":".join(filter(None, settings))}
-
-
 def module_command(module: str, *arguments: str) -> list[str]:
     # -P: a file of the user's, such as queue.py, must not stand in for a library's module.
     return [sys.executable, "-P", "-m", module, *arguments]

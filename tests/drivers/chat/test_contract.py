@@ -3,6 +3,7 @@
 import base64
 import json
 import logging
+import re
 import socket
 import threading
 import time
@@ -24,7 +25,8 @@ from stretto_drivers.errors import (
 from stretto_drivers.model import Metered
 from tests.support.dialects import ENDPOINTS
 from tests.support.drivers import KEY, Rig, serving
-from tests.support.provider import OPENAI_ENDPOINTS, Raw, Reply
+from tests.support.provider import OPENAI_ENDPOINTS, Provider, Raw, Reply
+from tests.support.rules.common import nodes
 
 STREAM = {"Content-Type": "text/event-stream"}
 LOOKUP = ToolSpec("lookup", "Look it up", {"type": "object", "properties": {"q": {"type": "string"}}})
@@ -132,6 +134,55 @@ def test_broken_arguments_reach_the_caller_but_are_never_sent_back(rig):
     assert "bbb" not in json.dumps(rig.sent).replace(rig.model, "").replace(message.tool_calls[0].id, "")
 
 
+def test_a_tool_with_a_choice_of_shapes_is_offered_as_one_object(rig):
+    by_id = {
+        "properties": {"kind": {"const": "id"}, "number": {"type": "integer"}},
+        "required": ["kind", "number"],
+    }
+    by_name = {"properties": {"kind": {"const": "name"}, "surname": {"type": "string"}}, "required": ["kind"]}
+    schema = {"oneOf": [by_id, {"$ref": "#/$defs/by_name"}], "$defs": {"by_name": by_name}}
+    rig.ask(tools=(ToolSpec("find", "Find one.", schema),))
+    [offered] = [
+        node for node in nodes(rig.sent) if {"number", "surname"} <= node.get("properties", {}).keys()
+    ]
+    assert offered["required"] == ["kind"]
+    assert len(offered["properties"]["kind"]["anyOf"]) == 2
+
+
+@pytest.mark.parametrize(("fields", "kind"), [(17, ["string", "null"]), (25, "string")])
+def test_a_schema_with_many_nullable_or_optional_fields_is_sent_once(rig, fields, kind):
+    rig.ask(schema={"type": "object", "properties": {f"field{n}": {"type": kind} for n in range(fields)}})
+    [request] = rig.requests
+    assert b"field16" in request.body
+
+
+def test_the_least_of_limits_works(rig):
+    assert rig.ask("x" * 100, max_tokens=1).stop == "length"
+
+
+def test_the_model_is_told_who_spoke(rig):
+    rig.ask(Message("user", "Buns.", name="baker"), Message("user", "Cider.", name="brewer"))
+    assert re.search("baker.*brewer", json.dumps(rig.sent))
+
+
+@pytest.mark.parametrize(
+    ("status", "said"),
+    [
+        (400, "This model's maximum context length is 128000 tokens."),
+        (400, "Your input exceeds the context window of this model."),
+        (400, "prompt is too long: 210000 tokens > 200000 maximum"),
+        (400, "Input is too long for requested model."),
+        (400, "The input token count (9) exceeds the maximum number of tokens allowed (8)."),
+        (500, "the request exceeds the available context size, try increasing it"),
+        (429, "Request too large for the model on tokens per min (TPM): Limit 30000, Requested 50000."),
+    ],
+)
+def test_too_long_is_one_error_in_any_words(rig, status, said):
+    rig.script(failure(status, said))
+    with pytest.raises(TooLong):
+        rig.ask()
+
+
 def test_a_tool_can_be_forced(rig):
     rig.ask(tools=(LOOKUP,), tool_choice="lookup")
     assert "lookup" in json.dumps(rig.sent.get("tool_choice") or rig.sent["toolConfig"]["toolChoice"])
@@ -145,13 +196,13 @@ def test_a_history_from_another_provider_is_accepted(rig):
 
 
 def test_a_reply_cut_at_the_token_limit_says_so(rig, on_text):
-    reply = rig.ask("x" * 100, max_tokens=5, on_text=on_text)
-    assert (reply.stop, reply.message.text) == ("length", "x" * 20)
+    reply = rig.ask("x" * 100, max_tokens=20, on_text=on_text)
+    assert (reply.stop, reply.message.text) == ("length", "x" * 80)
 
 
 def test_params_reach_the_provider_but_cannot_raise_the_limit(rig):
-    reply = rig.ask("x" * 100, max_tokens=5, params={"temperature": 0.25, "top_k": 3, "max_tokens": 50})
-    assert reply.used.output_tokens == 5
+    reply = rig.ask("x" * 100, max_tokens=20, params={"temperature": 0.25, "top_k": 3, "max_tokens": 50})
+    assert reply.used.output_tokens == 20
     assert '"temperature": 0.25' in json.dumps(rig.sent)
     assert '"top_k": 3' in json.dumps(rig.sent)
 
@@ -284,8 +335,10 @@ def test_an_abort_closes_the_call_and_spares_the_next(rig, begun):
 
 
 def test_calls_one_after_another_share_a_connection(rig):
-    for _ in range(3):
-        rig.ask()
+    with Provider(ENDPOINTS) as unused:
+        rig = Rig(unused, rig.dialect)
+        for _ in range(3):
+            rig.ask()
     assert len({id(request.connection) for request in rig.requests}) == 1
 
 

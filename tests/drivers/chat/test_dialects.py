@@ -6,8 +6,8 @@ import msgspec
 import pytest
 
 from stretto_drivers.abort import Abort
-from stretto_drivers.chat.base import Message
-from stretto_drivers.errors import ConfigError, ProviderError, ProviderUnavailable, RateLimited
+from stretto_drivers.chat.base import Message, ToolCall
+from stretto_drivers.errors import BadReply, ConfigError, ProviderError, ProviderUnavailable, RateLimited
 from tests.support.dialects import anthropic_events, frame
 from tests.support.drivers import KEY, Rig, serving
 from tests.support.provider import Raw, Reply, sse
@@ -64,6 +64,8 @@ def test_a_tasks_params_win_over_the_aliass_and_none_removes_one(provider):
             "anthropic",
             {"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}},
         ),
+        ("openai", {"code": "credit_balance_exhausted"}),
+        ("responses", {"code": "project_spend_limit_exceeded"}),
     ],
 )
 def test_an_empty_account_is_final_though_it_comes_as_429(provider, dialect, error):
@@ -77,7 +79,9 @@ def test_an_empty_account_is_final_though_it_comes_as_429(provider, dialect, err
     ("dialect", "event", "error"),
     [
         ("openai", {"error": {"code": 400, "message": "why"}}, ProviderError),
-        ("openai", {"error": {"type": "server_error", "message": "why"}}, ProviderUnavailable),
+        ("openai", {"error": {"type": "server_error", "message": "why"}}, BadReply),
+        ("openai", {"error": {"code": "a_code_of_tomorrow", "message": "why"}}, BadReply),
+        ("responses", {"type": "error", "code": "cyber_policy", "message": "why"}, ProviderError),
         ("responses", {"type": "error", "code": "rate_limit_exceeded", "message": "why"}, RateLimited),
         (
             "responses",
@@ -91,7 +95,7 @@ def test_an_empty_account_is_final_though_it_comes_as_429(provider, dialect, err
         ),
         ("bedrock", "throttlingException", RateLimited),
         ("bedrock", "validationException", ProviderError),
-        ("bedrock", "modelStreamErrorException", ProviderUnavailable),
+        ("bedrock", "modelStreamErrorException", BadReply),
     ],
 )
 def test_an_error_inside_a_stream_is_judged_by_its_code(provider, dialect, event, error):
@@ -248,3 +252,34 @@ def test_a_server_that_ignores_streaming_is_read_whole(provider, dialect):
     pieces = []
     assert rig.ask("one two", on_text=pieces.append).message.text == "one two"
     assert pieces == ["one two"]
+
+
+@pytest.mark.parametrize("on_text", [None, len], ids=["whole", "streamed"])
+def test_only_a_known_reason_ends_a_whole_answer(provider, on_text):
+    rig = Rig(provider, "openai")
+    for reason in ("insufficient_system_resource", "aborted", "error", "a_reason_of_tomorrow"):
+        rig.script(Reply("Half of", finish=reason))
+        with pytest.raises(BadReply, match=reason):
+            rig.ask(on_text=on_text)
+    rig.script(Reply("Half of", finish="model_length"))
+    assert rig.ask(on_text=on_text).stop == "length"
+
+
+def test_nova_gets_its_cache_point_before_the_turns_about_tools(provider):
+    rig = Rig(provider, "bedrock", model="us.amazon.nova-pro-v1:0")
+    called = Message("assistant", tool_calls=(ToolCall("c1", "lookup", "{}"),))
+    rig.ask("hi", called, Message("tool", "found", tool_call_id="c1"), cache=True)
+    assert len(rig.requests) == 1
+    assert ["cachePoint" in turn["content"][-1] for turn in rig.sent["messages"]] == [True, False, False]
+
+
+def test_a_reply_tells_the_terms_on_which_it_was_served(provider):
+    rig, usage = Rig(provider, "openai"), {"prompt_tokens": 1, "completion_tokens": 1}
+    rig.script(sse([{"choices": [{"finish_reason": "stop"}], "service_tier": "priority"}, {"usage": usage}]))
+    assert rig.ask(on_text=len).used.terms == (("service_tier", "priority"),)
+    rig, end = Rig(provider, "anthropic"), {"stop_reason": "end_turn"}
+    rig.script(sse([{"type": "message_delta", "delta": end, "usage": {"speed": "fast"}}]))
+    assert rig.ask().used.terms == (("speed", "fast"),)
+    rig, usage = Rig(provider, "bedrock"), {"inputTokens": 1}
+    rig.script(Raw(200, {"stopReason": "end_turn", "usage": usage, "serviceTier": {"type": "flex"}}))
+    assert rig.ask().used.terms == (("service_tier", "flex"),)

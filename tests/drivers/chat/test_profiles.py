@@ -171,8 +171,7 @@ def test_a_request_can_be_built_and_its_reply_read_without_sending(provider, dia
         request = ChatRequest((Message("user", "hi"),), tools=(ADD,))
         path, body = rig.driver.prepare(request)
         assert (hosted.requests, "stream" in body) == ([], False)
-        with rig.driver.client.call(Abort()) as sdk:
-            reply = rig.driver.parse(request, sdk.post(path, body=body, cast_to=object))
+        reply = rig.driver.parse(request, rig.driver.client.post(path, body, dict, Abort()))
     assert (reply.stop, json.loads(reply.message.tool_calls[0].arguments)) == ("tools", {"a": 1})
 
 
@@ -284,8 +283,8 @@ def test_a_prompt_that_was_cut_to_a_window_is_an_error_that_names_the_fix(provid
 
 def test_a_responses_reply_that_used_its_whole_limit_was_cut_off_whatever_the_server_says(provider):
     rig = Rig(provider, "responses")
-    rig.script(Reply("Once upon a time,", usage=(9, 5)))
-    assert [rig.ask(max_tokens=limit).stop for limit in (5, 6)] == ["length", "end"]
+    rig.script(Reply("Once upon a time,", usage=(9, 20)))
+    assert [rig.ask(max_tokens=limit).stop for limit in (20, 21)] == ["length", "end"]
 
 
 def test_a_text_that_is_too_long_to_embed_is_split_and_its_neighbours_are_not(provider):

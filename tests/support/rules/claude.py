@@ -102,11 +102,42 @@ def thinking_is_preserved(model, body):
             )
 
 
-def no_recursive_schema(model, body):
-    """Anthropic's page on structured outputs, under the limits of JSON Schema."""
+def _output_schema(body):
     schema = body.get("output_config", {}).get("format", {}).get("schema", {})
     for node in nodes(body.get("outputConfig", {})):
         schema = json.loads(node["schema"]) if "schema" in node else schema
+    return schema
+
+
+def few_optional_fields(model, body):
+    """Anthropic's page on structured outputs; github.com/elie222/inbox-zero/issues/2323."""
+    objects = [node for node in nodes(_output_schema(body)) if node.get("type") == "object"]
+    fields = [field for node in objects for field in node["properties"].values()]
+    if (count := len(fields) - sum(len(node["required"]) for node in objects)) > 24:
+        yield f"Schemas contains too many optional parameters ({count})."
+    if (count := sum("anyOf" in field or isinstance(field.get("type"), list) for field in fields)) > 16:
+        yield f"Schemas contains too many parameters with union types ({count})."
+
+
+def tools_take_one_object(model, body):
+    """The anthropic SDK's InputSchemaTyped, and the 400 as users of MCP servers quote it."""
+    for tool in nodes([body.get("tools"), body.get("toolConfig")]):
+        schema = tool.get("input_schema") or tool.get("inputSchema", {}).get("json")
+        if schema and (schema.get("type") != "object" or schema.keys() & {"oneOf", "allOf", "anyOf"}):
+            yield "input_schema does not support oneOf, allOf, or anyOf at the top level"
+
+
+def nova_caches_no_tool_turn(model, body):
+    """As it is reported of Nova. Bedrock's own pages do not say."""
+    for place, turn in enumerate(body["messages"] if "nova" in model else ()):
+        kinds = {kind for block in turn["content"] for kind in block}
+        if "cachePoint" in kinds and kinds & {"toolResult", "toolUse"}:
+            yield f"Malformed input request: #/messages/{place}: extraneous key [cachePoint] is not permitted"
+
+
+def no_recursive_schema(model, body):
+    """Anthropic's page on structured outputs, under the limits of JSON Schema."""
+    schema = _output_schema(body)
     for name, definition in {"": schema, **schema.get("$defs", {})}.items():
         if any(node.get("$ref") == f"#/$defs/{name}".removesuffix("/$defs/") for node in nodes(definition)):
             yield "output_config.format.schema: Circular reference detected in schema definitions."
@@ -128,6 +159,9 @@ CONVERSE = [
     turns_are_sound,
     thinking_is_preserved,
     no_recursive_schema,
+    few_optional_fields,
+    tools_take_one_object,
     few_cache_marks,
+    nova_caches_no_tool_turn,
 ]
 MESSAGES = [only_known_params, *CONVERSE]

@@ -57,6 +57,20 @@ def legal_tools(model, body):
         yield "Invalid value for 'tool_choice': no function of that name was specified in 'tools'."
 
 
+def tools_take_one_object(model, body):
+    """The 400 as users of MCP servers quote it."""
+    for tool in body.get("tools", ()):
+        schema = tool.get("function", tool).get("parameters", {"type": "object"})
+        if schema.get("type") != "object" or schema.keys() & {"oneOf", "anyOf", "allOf", "enum", "not"}:
+            yield "Invalid schema for function: it must have type 'object' and not have 'oneOf' at the top level."
+
+
+def room_for_a_reply(model, body):
+    """OpenAI's OpenAPI document, where CreateResponse's `max_output_tokens` has a minimum."""
+    if body.get("max_output_tokens", 16) < 16:
+        yield "Invalid 'max_output_tokens': integer below minimum value. Expected a value >= 16."
+
+
 def each_call_has_its_result(model, body):
     """The openai SDK: ChatCompletionToolMessageParam's `tool_call_id`, and FunctionCallOutput's `call_id`."""
     waiting = set()
@@ -110,8 +124,9 @@ _BOTH = [
     only_known_params,
     no_sampling_while_reasoning,
     legal_tools,
+    tools_take_one_object,
     each_call_has_its_result,
     strict_schemas_are_closed,
 ]
 CHAT = [no_chat_tools_while_reasoning, the_newer_name_of_the_limit, *_BOTH]
-RESPONSES = [*_BOTH, turns_come_back_whole, messages_name_their_type]
+RESPONSES = [*_BOTH, room_for_a_reply, turns_come_back_whole, messages_name_their_type]

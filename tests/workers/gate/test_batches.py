@@ -221,6 +221,32 @@ def test_a_full_queue_makes_batches_smaller_and_a_bad_line_fails_alone(cluster, 
 
 
 @pytest.mark.parametrize("alias", ["chat"])
+def test_a_batch_that_azure_will_not_create_goes_in_smaller_ones(cluster, provider, service, alias):
+    def azure(request, raw):
+        if (
+            request.method == "POST"
+            and request.path.endswith("/batches")
+            and len(service.lines[raw.body["id"]]) > 2
+        ):
+            del service.batches[raw.body["id"]]
+            return Raw(400, {"error": {"code": "token_limit_exceeded", "message": "Too many are enqueued."}})
+        return raw
+
+    provider.meddle = azure
+    [run] = together(cluster, alias, shout(alias, "abcdefg", retries=0))
+    assert run.result(60)["results"] == list("ABCDEFG")
+
+
+@both
+def test_a_batch_works_around_a_refusal_as_a_live_call_does(cluster, provider, service, alias):
+    refusal = Raw(400, {"error": {"message": "`top_p` is not supported with this model."}})
+    provider.on(alias, lambda request: refusal if "top_p" in request.json else request.prompt.upper())
+    [run] = together(cluster, alias, shout(alias, "abc", retries=0, params={"top_p": 0.5}))
+    assert run.result(60)["results"] == list("ABC")
+    assert len(provider.to(alias)) == 6
+
+
+@pytest.mark.parametrize("alias", ["chat"])
 def test_a_batch_keeps_within_a_count_and_a_size(cluster, service, alias):
     ledger = cluster.services.ledger
     with ledger.locks.hold(f"batches of {alias}", 30, threading.Event().wait):

@@ -1,11 +1,8 @@
 """What a step costs Redis, counted rather than timed."""
 
 import gc
-import os
-import sys
 import threading
 
-import psutil
 import pytest
 
 import stretto
@@ -13,7 +10,7 @@ from stretto import CodeExecutionTask, MapTask, PromptTask, Workflow
 from stretto.ledger.connection import scripts
 from stretto.ledger.schema import keys
 from tests.support.cluster import until
-from tests.support.functions import executions, scheduling_policy, step, tally
+from tests.support.functions import step, tally
 
 pytestmark = pytest.mark.long
 
@@ -88,14 +85,6 @@ def test_a_wide_join_reads_its_parents_outputs_together(cluster):
     assert sum(command.startswith("HMGET") and ":data " in command for command in commands) <= 3
 
 
-def test_a_worker_starts_without_glibcs_thread_caches(new_cluster):
-    cluster = new_cluster()
-    command = [sys.executable, "-m", "stretto", "worker", "--pool", "prompt"]
-    worker = cluster.children.start(command, cluster.environment(), None)
-    until(lambda: cluster.services.ledger.roster.catalogue().workers)
-    assert psutil.Process(worker.pid).environ()["GLIBC_TUNABLES"].startswith("glibc.malloc.tcache_count=0")
-
-
 def test_a_wide_map_is_first_sent_in_few_messages(new_cluster):
     """With no worker for its items. A worker that finds them slow would send them again, one by one."""
     cluster = new_cluster().pools("prompt")
@@ -126,19 +115,6 @@ def test_a_busy_worker_keeps_a_code_join_but_sends_a_models(cluster, tmp_path):
     assert messages(PromptTask("join", "{{ a + b }}")) == 3
     (tmp_path / "go").touch()
     busy.result()
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the policies are Linux's")
-def test_only_a_busy_workers_threads_stop_preempting(new_cluster, tmp_path):
-    cluster = new_cluster().pools("prompt")
-    policy = Workflow("policy", [step("policy", scheduling_policy)])
-    held = [step(f"s{n}", tally, folder=str(tmp_path), until="go") for n in range(20)]
-    busy = cluster.client.submit(Workflow("busy", held))
-    until(lambda: all(executions(tmp_path, task.id) for task in held))
-    assert cluster.client.run(policy) == os.SCHED_BATCH
-    (tmp_path / "go").touch()
-    busy.result()
-    assert {cluster.client.run(policy) for _ in range(25)} == {os.SCHED_OTHER}
 
 
 def test_streamed_calls_reuse_their_connection(client, provider):

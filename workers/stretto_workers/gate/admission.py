@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from stretto.budgets import missing_price, unpriced
+from stretto.budgets import missing_price, unpriced, unpriced_term
 from stretto.errors import BudgetExceeded
 from stretto.graph.catalogue import Alias
 from stretto.ledger.accounts.accounts import Bill, CallId, Quote, Settlement
@@ -100,6 +100,7 @@ class Ticket:
         """
         step, config = self._step, self._config
         price = missing_price(self._kind, Alias.of(config))
+        term = self._kind == "chat" and prices.unpriceable(step.aliases[self._alias], config.params)
         worst = self._worst = prices.dearest(config, worst) if self._kind == "chat" else worst
         share = 1 - prices.batch_discount(config) if self._batch else 1
         quote = Quote(
@@ -107,7 +108,7 @@ class Ticket:
             worst.output_tokens,
             cost=cost_of(config, msgspec.structs.replace(worst, output_tokens=0), self._batch),
             output_cost=(prices.prices_of(config, worst).output_price or 0) * share * BILLION / 1e6,
-            unpriced=bool(price),
+            unpriced=bool(price or term),
             flexible=flexible,
             elsewhere=elsewhere,
             limits=self._limits,
@@ -133,7 +134,9 @@ class Ticket:
             case "stale":
                 raise Aborted(_STALE)
             case "unpriced":
-                raise ConfigError(unpriced(self._alias, str(price)))
+                raise ConfigError(
+                    unpriced(self._alias, price) if price else unpriced_term(self._alias, str(term))
+                )
             case "refused":
                 raise self.exceeded(f'what is left does not cover a call to model "{self._alias}"')
             case "paused":
@@ -165,9 +168,15 @@ class Ticket:
         if self._reserved:
             self._close(Settlement(lost=maybe_billed))
 
-    def unavailable(self, maybe_billed: bool) -> bool:
+    def stop(self, written: int) -> None:
+        """Charge a stream that ended early for its input, and for at most so many tokens."""
+        used = msgspec.structs.replace(self._worst, output_tokens=min(written, self.bound or written))
+        self._close(Settlement(bill_of(self._config, used), lost=True))
+
+    def unavailable(self, maybe_billed: bool, suspect: str | None) -> bool:
         """Count the failure towards the alias's circuit breaker. True if the breaker is open."""
-        return self._close(Settlement(lost=maybe_billed, unavailable=True, unit=self._unit)).down
+        settlement = Settlement(lost=maybe_billed, unavailable=True, suspect=suspect, unit=self._unit)
+        return self._close(settlement).down
 
     def throttle(self, retry_after: float | None) -> int:
         """Pause the alias for the whole fleet. Gives the number of 429s that the step has had in a row."""

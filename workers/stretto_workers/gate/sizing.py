@@ -38,7 +38,7 @@ class Size:
         # Reserving all that the budget has left would make a run's calls go one at a time.
         each = limit or (min(FIRST_BOUND, window // GROWTH) + thinking_budget(params)) * GROWTH**outgrown
         choices = params.get("n")
-        self._request = request
+        self._request, self._limit = request, limit
         self._can_grow = not limit and each * GROWTH < window
         self._choices = choices if isinstance(choices, int) and choices > 1 else 1
         self.worst = Metered(_input_tokens(request, config, driver), each * self._choices)
@@ -46,6 +46,10 @@ class Size:
     def bounded(self, bound: int | None) -> ChatRequest:
         """The request, held to the output tokens that a budget allows it."""
         return replace(self._request, max_tokens=max(1, bound // self._choices)) if bound else self._request
+
+    def at_most(self, written: int) -> int:
+        """The output of a call whose first choice has so many tokens. The others are not streamed."""
+        return min(written, self._limit or written) * self._choices
 
     def cut_by(self, reply: ChatReply, bound: int | None) -> Literal["budget", "guess"] | None:
         """What cut the reply short, if it was not a limit that the user set."""
@@ -59,7 +63,7 @@ def _input_tokens(request: ChatRequest, config: ModelConfig, driver: ChatDriver)
     """No tokenizer makes more than a token of a byte. JSON's marks stand for those between messages."""
     if request.thread:  # the provider adds a history that is not here
         return driver.context_window
-    turns = [(turn.role, turn.text, turn.tool_calls, turn.carry) for turn in request.messages]
+    turns = [(turn.name or turn.role, turn.text, turn.tool_calls, turn.carry) for turn in request.messages]
     tokens = len(msgspec.json.encode([request.system, request.tools, request.schema, turns]))
     tokens += _TEMPLATE_TOKENS + _IMAGE_TOKENS * sum(len(turn.images) for turn in request.messages)
     if (request.tools or request.schema) and isinstance(driver, BaseChat):

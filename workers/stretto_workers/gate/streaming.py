@@ -7,14 +7,12 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from stretto_drivers.clients.pace import LIVE, UNREAD
 from stretto_drivers.errors import StrettoError
 from stretto_workers.step.resources import Resources
 from stretto_workers.step.step import Step
 
 TICK = 0.05  # seconds between writes for a run that has a listener
 LONGEST_STRIDE = 16  # ticks between writes for one that has none. Powers of two fall on the same ticks.
-UNHEARD_FROM = 8  # the stride from which a reply is hardly read
 
 
 class TokenStream:
@@ -31,11 +29,6 @@ class TokenStream:
     def __call__(self, text: str) -> None:
         self._pieces.append(text)
 
-    @property
-    def patience(self) -> float:
-        """Seconds for which the driver may leave text unread."""
-        return UNREAD if self.stride >= UNHEARD_FROM else LIVE
-
     def restart(self) -> None:
         """The gate is asking again, of a fallback or with more room."""
         with self.lock:
@@ -50,8 +43,7 @@ class TokenStream:
             return {"text": text, "call": self._call, "offset": offset} if text else None
 
     def is_due(self, tick: int) -> bool:
-        """One that is hardly read is due with no text too, to learn whether a listener has come."""
-        return tick % self.stride == 0 and (bool(self._pieces) or self.stride >= UNHEARD_FROM)
+        return tick % self.stride == 0 and bool(self._pieces)
 
 
 class _Writer:

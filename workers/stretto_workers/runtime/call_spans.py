@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from stretto.client.events import Event
+from stretto_drivers.registry import TELEMETRY_NAMES
 
 _OPERATIONS = {"embedding": "embeddings", "image": "generate_content", "speech": "generate_content"}
-_PROVIDERS = {"azure": "azure.ai.openai", "bedrock": "aws.bedrock"}
 _FINISH_REASONS = {"end": "stop", "tools": "tool_call", "refusal": "content_filter"}
 _USAGE = {
     "input_tokens": "gen_ai.usage.input_tokens",
     "output_tokens": "gen_ai.usage.output_tokens",
     "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
-    "cache_write_tokens": "gen_ai.usage.cache_creation.input_tokens",
+    "cache_write_tokens": "gen_ai.usage.cache_write.input_tokens",
     "reasoning_tokens": "gen_ai.usage.reasoning.output_tokens",
 }
 
@@ -44,7 +44,7 @@ def _model_call(event: Event) -> CallSpan:
     operation = _OPERATIONS.get(data["kind"], data["kind"])
     attributes = {
         "gen_ai.operation.name": operation,
-        "gen_ai.provider.name": _PROVIDERS.get(data["provider"], data["provider"]),
+        "gen_ai.provider.name": TELEMETRY_NAMES.get(data["provider"], data["provider"]),
         "gen_ai.request.model": data["name"] or None,
         "stretto.model": data["model"],
         **{theirs: data.get(ours) for ours, theirs in _USAGE.items()},

@@ -16,7 +16,6 @@ from stretto_drivers.errors import StrettoError
 from stretto_workers.runtime import outcomes
 from stretto_workers.runtime.batches import Batch
 from stretto_workers.runtime.execution import execute
-from stretto_workers.runtime.preemption import set_preempting
 from stretto_workers.runtime.worker import Worker
 from stretto_workers.step.names import sure_reads
 from stretto_workers.step.pauses import Defer
@@ -31,7 +30,6 @@ _claims = itertools.count()
 
 def run_message(worker: Worker, message: StepMessage, message_id: str) -> bool:
     """Whether the chain or chord that the message is part of should go on."""
-    set_preempting(len(worker.leases) < BUSY_FROM)
     try:
         accepted = worker.abilities.accept(message)
         return accepted is not None and _Runner(worker, *accepted, message_id).run()

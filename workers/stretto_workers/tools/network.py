@@ -12,7 +12,7 @@ import httpx2
 
 from stretto.config import Config
 from stretto_drivers.abort import Abort
-from stretto_drivers.clients.http import tls_context
+from stretto_drivers.clients.tls import tls_context
 from stretto_drivers.errors import StrettoError
 from stretto_memory.errors import LimitExceeded
 from stretto_workers.tools.addresses import is_listed, is_public

@@ -51,12 +51,13 @@ class Settlement(msgspec.Struct):
 
     bill: Bill | None = None
     token: dict[str, Any] | None = None  # the data of the reply's last "token" event
-    lost: bool = False  # it failed, and may have been billed in full
+    lost: bool = False  # it failed. With no `bill`, it may have been billed in full.
     pause: int | None = None  # milliseconds for which a 429 pauses the alias
     doubling: bool = False  # the pause doubles with each 429 in a row
     unavailable: bool = (
         False  # the provider was unreachable or failed, which counts towards the circuit breaker
     )
+    suspect: str | None = None  # names the request, if that may be why. Each counts only once.
     unit: int | None = 1000  # as in `Quote`
 
 

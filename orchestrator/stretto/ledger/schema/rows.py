@@ -271,6 +271,7 @@ class Limiter(msgspec.Struct):
     since: float = 0  # when that began
     probe: float | None = None  # when the next call may go through a long pause
     failures: int = 0  # calls in a row that found the provider unavailable
+    suspects: dict[str, bool] = {}  # the requests among them that may have been the cause
     written: int = 0  # when this record was, which shows if the clock goes back
     input_share: float | None = None  # a moving average of input tokens used over those reserved
     output: float | None = None  # a moving average of output tokens

@@ -3,14 +3,15 @@
 import itertools
 import random
 import secrets
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
-
-import msgspec
 
 from stretto.ledger.schema.rows import Marked
 from stretto_drivers.batch import open_batches
-from stretto_drivers.chat.base import ChatReply, ChatRequest
-from stretto_drivers.errors import Aborted, NotServed, ProviderError, ProviderUnavailable
+from stretto_drivers.chat.base import ChatReply
+from stretto_drivers.clients.http import encode
+from stretto_drivers.errors import Aborted, ProviderError, ProviderUnavailable
 from stretto_drivers.model import ModelConfig
 from stretto_workers.gate.admission import Ticket
 from stretto_workers.gate.batching.entries import Answered, Failed, Queued, lane_of, read_entry
@@ -26,23 +27,39 @@ PARKED = 6 * 3600  # seconds. The courier wakes the step; this timer only backs 
 def ask_in_batch(call: Call) -> ChatReply:
     step, alias, request, driver = call.step, call.alias, call.request, call.driver
     assert request
-    config = step.models.config(alias)
-    for outgrown in itertools.count():
-        key, size = fingerprint(call.key, "batch", outgrown), Size(request, config, driver, outgrown)
-        ticket = Ticket(step, "chat", alias, config, batch=True)
+    config, outgrown, refusals = step.models.config(alias), 0, list[ProviderError]()
+    largest, profile = open_batches(alias, config.provider, driver).max_bytes, None
+    for tries in itertools.count():
+        key, size = fingerprint(call.key, "batch", tries), Size(request, config, driver, outgrown)
+        ticket = Ticket(step, "chat", alias, call.config, batch=True)
         outcome = _outcome(step, key)
         if outcome is None:
-            largest = open_batches(alias, config.provider, driver).max_bytes
             ticket.admit(size.worst, flexible=True, elsewhere=False)
-            _queue(step, key, size.bounded(ticket.bound), ticket, config, driver, largest)
-        reply = _reply(step, outcome, driver, request)
-        bound = outcome.bound if isinstance(outcome, Answered) else None
-        cut = size.cut_by(reply, bound)
+            _queue(
+                step,
+                key,
+                partial(driver.prepare, size.bounded(ticket.bound), profile),
+                ticket,
+                config,
+                largest,
+            )
+        try:
+            if isinstance(outcome, Failed):
+                raise outcome.error()
+            reply: ChatReply = driver.parse(request, outcome.body, profile)
+        except (ProviderError, ProviderUnavailable) as error:
+            if isinstance(error, ProviderError) and (profile := driver.after(request, [*refusals, error])):
+                refusals.append(error)
+                continue
+            step.journal.discard_latest()  # so that a retry or a resume asks again
+            raise
+        cut = size.cut_by(reply, outcome.bound)
         if cut == "budget":
             step.journal.discard_latest()  # a resume with a larger budget must ask again
-            raise ticket.cut_off(bound)
+            raise ticket.cut_off(outcome.bound)
         if not cut:
             break
+        outgrown += 1
     return reply
 
 
@@ -60,11 +77,11 @@ def _outcome(step: Step, key: str) -> Answered | Failed | None:
 
 
 def _queue(
-    step: Step, key: str, request: ChatRequest, ticket: Ticket, config: ModelConfig, driver: Any, largest: int
+    step: Step, key: str, prepare: Callable[[], Any], ticket: Ticket, config: ModelConfig, largest: int
 ) -> NoReturn:
     try:
-        path, built = driver.prepare(request)
-        body, item = _encode(built), secrets.token_hex(12)
+        path, built = prepare()
+        body, item = encode(built, f'model "{config.model}"'), secrets.token_hex(12)
         if len(body) > largest:
             raise ProviderError(
                 f"the request has {len(body):,} bytes, and a batch holds {largest:,}. Send less."
@@ -81,24 +98,6 @@ def _queue(
         ticket.fail(maybe_billed=False)
         raise Aborted("the step was cancelled, or another attempt has it")
     _park()
-
-
-def _encode(body: dict[str, Any]) -> bytes:
-    try:
-        return msgspec.json.encode(body)
-    except UnicodeEncodeError:
-        raise ProviderError("the text holds half of a surrogate pair. Remove it from the input.") from None
-
-
-def _reply(step: Step, outcome: Answered | Failed, driver: Any, request: ChatRequest) -> ChatReply:
-    try:
-        if isinstance(outcome, Failed):
-            raise (NotServed if outcome.transient else ProviderError)(outcome.message)
-        reply: ChatReply = driver.parse(request, outcome.body)
-    except (ProviderError, ProviderUnavailable):
-        step.journal.discard_latest()  # so that a retry or a resume asks again
-        raise
-    return reply
 
 
 def _park() -> NoReturn:

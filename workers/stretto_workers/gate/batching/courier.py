@@ -74,7 +74,8 @@ class Deliverer:
     def _delivery(self, batch: BatchRow, id: str, item: BatchItem, result: Any, lost: bool) -> Delivery:
         if isinstance(result, Bystander) or (isinstance(result, Withdrawn) and batch.cancelled):
             return Delivery(id)  # through no fault of its own, so it costs the step no retry
-        failed = Failed(str(result), isinstance(result, PassingError))
+        refusal = (result.status, result.reason) if isinstance(result, ProviderError) else ()
+        failed = Failed(str(result), isinstance(result, PassingError), *refusal)
         return Delivery(id, self._entry(item, failed), lost=lost)
 
     def _entry(self, item: BatchItem, entry: Answered | Failed) -> bytes:
@@ -143,6 +144,8 @@ class Courier(Deliverer):
         try:
             labelled = {_label(batch, id): bodies[id] for id in ids}
             batch_id = self._service.create(batch.name, self._lane.path, labelled)
+        except QueueFull as full:
+            return self._make_room(batch, Ending((), full))
         except ProviderError as refusal:
             return Ending((), ProviderError(f"its batch could not be created: {refusal}"))
         _log.info("batch created", model=self._lane.alias, batch=batch_id, requests=len(ids))

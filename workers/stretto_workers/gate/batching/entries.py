@@ -5,6 +5,8 @@ from typing import Any
 import msgspec
 
 from stretto.ledger.schema.batches import Lane
+from stretto_drivers.clients.failures import is_too_long
+from stretto_drivers.errors import NotServed, ProviderError, TooLong
 from stretto_drivers.model import ModelConfig
 from stretto_workers.step.journal import fingerprint
 
@@ -24,6 +26,14 @@ class Answered(msgspec.Struct, tag="answered"):
 class Failed(msgspec.Struct, tag="failed"):
     message: str
     transient: bool
+    status: int | None = None  # with `reason`, as the provider refused it
+    reason: str = ""
+
+    def error(self) -> NotServed | ProviderError:
+        if self.transient:
+            return NotServed(self.message)
+        kind = TooLong if is_too_long(self.status, self.reason) else ProviderError
+        return kind(self.message, status=self.status, reason=self.reason)
 
 
 def read_entry(value: Any) -> Queued | Answered | Failed:

@@ -31,14 +31,14 @@ local bill = request.bill or request.lost and call
 if bill then
   charge(usage, alias, bill, path)
   usage.refused = nil
-  usage.held = not request.bill and usage.held or nil
+  usage.held = request.lost and usage.held or nil
 end
 local limiter, probed = read_limiter(alias), call and call.probe
-local recovered = request.bill and (probed or limiter.failures and limiter.paused <= now)
+local recovered = request.bill and not request.lost and (probed or limiter.failures and limiter.paused <= now)
 if recovered then
   lift_pause(limiter)
 elseif request.unavailable then
-  count_failure(limiter, probed, request.unit)
+  count_failure(limiter, probed, request.unit, request.suspect)
 elseif probed and not request.pause then -- it ended in a way that says nothing of the provider
   limiter.probe = limiter.probe and now
 elseif request.pause then

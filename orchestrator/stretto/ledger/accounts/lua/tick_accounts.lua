@@ -1,7 +1,11 @@
 -- Every worker's share of the upkeep: charges lost calls, and calls the steps whose time has come.
 local function check(id)
   local call = find_call(id)
-  if call then
+  if call and not call.warned and not holds(call.path, call.fence) then
+    -- Its step may just have been cancelled. Its worker gets until the next check to tell what it used.
+    call.warned = true
+    redis.call('HSET', key .. PART.CALLS, id, cmsgpack.pack(call))
+  elseif call then
     close_if_lost(id, call)
   end
   return call

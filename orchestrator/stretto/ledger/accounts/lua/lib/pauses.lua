@@ -13,7 +13,7 @@ function pause_alias(limiter, milliseconds, cause)
 end
 
 function lift_pause(limiter)
-  limiter.failures, limiter.probe = nil, nil
+  limiter.failures, limiter.suspects, limiter.probe = nil, nil, nil
   if limiter.paused > now then
     limiter.paused, limiter.next_request = now, math.min(limiter.next_request, now)
   end
@@ -28,8 +28,14 @@ function is_down(limiter)
   return limiter.paused > now and limiter.cause == 'outage'
 end
 
-function count_failure(limiter, probed, unit)
-  limiter.failures = (limiter.failures or 0) + 1
+-- A `suspect` is a request that may have caused its own failure. However often it is sent, it counts once.
+function count_failure(limiter, probed, unit, suspect)
+  local counted = suspect and limiter.suspects and limiter.suspects[suspect]
+  limiter.failures = (limiter.failures or 0) + (counted and 0 or 1)
+  if suspect and limiter.failures < FAILURES_TO_OPEN then
+    limiter.suspects = limiter.suspects or {}
+    limiter.suspects[suspect] = true
+  end
   if limiter.failures >= FAILURES_TO_OPEN and (limiter.paused <= now or probed) then
     pause_alias(limiter, FORGOTTEN_AFTER * unit, 'outage')
     limiter.probe = now + math.min(math.max(unit, (now - limiter.since) / 2), LONGEST_GAP * unit)
