@@ -64,10 +64,14 @@ beat:
 
 keda:
   enabled: false
-  # Required. Redis as host:port, as KEDA's operator reaches it; or the Sentinels, with commas between.
+  # Required. Redis as host:port, as KEDA's operator reaches it; or the Sentinels or nodes, with commas between.
   address: ""
   # With Sentinel, the primary's name.
   sentinelMaster: ""
+  # Whether Redis is in cluster mode.
+  cluster: false
+  # As `hash_tag` in the URL.
+  hashTag: stretto
   database: 0
   tls: false
   # The scaler's parameters (password, username, ca, sentinelPassword), each with the key of `secret` that holds it.

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_origin
 
 import msgspec
 
-from stretto.ledger.connection.sentinel_url import SCHEMES, parse_sentinel_url
+from stretto.ledger.connection.url import parse_redis_url
 from stretto_drivers.errors import ConfigError, suggest
 from stretto_drivers.model import Count, ModelConfig
 
@@ -52,7 +52,8 @@ class Remote(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
 class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     redis_url: str | None = None
-    replicas: Annotated[int, msgspec.Meta(ge=0)] = 0  # that must hold a write before anything acts on it
+    persistence: Literal["aof", "service", "none"] = "aof"
+    replicas: Annotated[int, msgspec.Meta(ge=0)] | None = None  # that must hold a write before it is acted on
     qdrant_url: str | None = None
     qdrant_api_key_env: str = "QDRANT_API_KEY"
     blob_url: str | None = None
@@ -146,7 +147,7 @@ def _checked(values: dict[str, Any], path: str, where: str) -> Config:
         for name, table in tables.items() if isinstance(tables, dict) else ():
             _convert(table, kind, f"{path}, [{section}.{name}]")
     _convert(values.get("serve", {}), Serve, f"{path}, [serve]")
-    for name in ("log_level", "log_format", "sandbox"):
+    for name in ("log_level", "log_format", "sandbox", "persistence"):
         if isinstance(values.get(name), str):
             values[name] = values[name].lower()
     config: Config = _convert(values, Config, where)
@@ -211,14 +212,8 @@ def _convert(table: Any, kind: type[msgspec.Struct], where: str) -> Any:
 
 
 def _check_urls(config: Config) -> None:
-    if re.search("[?&]password=", config.redis):
-        raise ConfigError("Celery reads no ?password= in redis_url. Write redis://:password@host:port/0.")
-    parse_sentinel_url(config.redis)
-    schemes = {
-        "redis_url": ("redis", "rediss", *SCHEMES),
-        "qdrant_url": ("http", "https"),
-        "blob_url": ("s3",),
-    }
+    parse_redis_url(config.redis)
+    schemes = {"qdrant_url": ("http", "https"), "blob_url": ("s3",)}
     for name, allowed in schemes.items():
         url = getattr(config, name)
         if url is not None and url.partition("://")[0] not in allowed:

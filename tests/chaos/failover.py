@@ -1,4 +1,4 @@
-"""The chaos harness under Sentinel, losing the primary again and again. `make failover ARGS="--failovers 30"`."""
+"""The chaos harness under Sentinel or in cluster mode, losing the primary again and again. `make failover`."""
 
 import argparse
 import contextlib
@@ -15,6 +15,7 @@ from tests.chaos.faults import Faults
 from tests.chaos.harness import run_chaos
 from tests.support.cluster import until
 from tests.support.provider import Reply
+from tests.support.redis_cluster import RedisCluster
 from tests.support.sentinel import SentinelGroup
 
 WAYS = ("cut off", "killed", "frozen")
@@ -98,6 +99,23 @@ class Failovers(Faults):
         assert 0 < most <= BUDGET, f"a budget of {BUDGET} was billed {most}"
 
 
+class SlotFailovers(Failovers):
+    """In a Redis Cluster, the slot's primary is killed each time. Halfway, the slot moves to another shard."""
+
+    def _fail_over(self):
+        for number in range(self.failovers):
+            if number == self.failovers // 2:
+                self.calm.wait(2)
+                self.group.move_slot(seconds=1.5 * self.cluster.config.lease)
+                self.counts["slot moved"] += 1
+            self.group.await_health()
+            if self.calm.wait(self.rng.uniform(1.5, 3)):
+                return
+            with self.group.losing_primary("killed"):
+                self.counts["primary killed"] += 1
+        self.group.await_health()
+
+
 @contextlib.contextmanager
 def losing_nothing():
     try:
@@ -106,9 +124,10 @@ def losing_nothing():
         raise AssertionError(f"something acknowledged was lost: {error}") from None
 
 
-def run_failovers(home, failovers, seed, replicas=1):
-    with SentinelGroup(Path(home) / "sentinel") as group, losing_nothing():
-        storm = functools.partial(Failovers, group, failovers)
+def run_failovers(home, failovers, seed, replicas=None, cluster_mode=False):
+    servers, faults = (RedisCluster, SlotFailovers) if cluster_mode else (SentinelGroup, Failovers)
+    with servers(Path(home) / "servers") as group, losing_nothing():
+        storm = functools.partial(faults, group, failovers)
         settings = {"redis_url": group.url, "replicas": replicas}
         return run_chaos(home, 1, seed, ["replies"], size=8, until=[OVER], storm=storm, settings=settings)
 
@@ -119,11 +138,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--failovers", type=int, default=30)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--replicas", type=int, default=1)
+    parser.add_argument("--replicas", type=int)
+    parser.add_argument("--cluster-mode", action="store_true")
     parser.add_argument("--home", help="A folder in which to keep the logs.")
     started = time.monotonic()
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        happened = run_failovers(options.home or folder, options.failovers, options.seed, options.replicas)
+        happened = run_failovers(
+            options.home or folder, options.failovers, options.seed, options.replicas, options.cluster_mode
+        )
     print(f"Every promise held, in {time.monotonic() - started:.0f} s:")
     print(*(f"{count:8} {what}" for what, count in sorted(happened.items())), sep="\n")

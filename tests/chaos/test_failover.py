@@ -12,6 +12,12 @@ def test_nothing_acknowledged_is_lost_however_the_primary_is(tmp_path):
     assert all(counts[f"witnessed {status}"] for status in ("succeeded", "cancelled", "failed"))
 
 
+def test_nothing_acknowledged_is_lost_in_cluster_mode_as_the_slot_moves_and_its_primary_dies(tmp_path):
+    counts = run_failovers(tmp_path, failovers=1, seed=1, cluster_mode=True)
+    assert counts["slot moved"] == counts["primary killed"] == 1
+    assert all(counts[f"witnessed {status}"] for status in ("succeeded", "cancelled", "failed"))
+
+
 def test_with_no_wait_for_replicas_a_failover_loses_what_was_acknowledged(tmp_path):
     # A step may also find that its parent's committed output has gone.
     with pytest.raises((AssertionError, RunFailed), match=r"acknowledged was lost|has no output yet"):

@@ -170,3 +170,12 @@ def test_under_sentinel_keda_asks_the_sentinels(render):
     [authentication] = objects["TriggerAuthentication"].values()
     parameters = {each["parameter"] for each in authentication["spec"]["secretTargetRef"]}
     assert parameters == {"password", "sentinelPassword"}
+
+
+def test_in_cluster_mode_keda_asks_the_nodes_for_the_tags_lists(render):
+    keda = {"enabled": True, "address": "one.test:6379,two.test:6379", "cluster": True, "hashTag": "team-a"}
+    for scaled in render(EVERYTHING | {"keda": keda})["ScaledObject"].values():
+        for trigger in scaled["spec"]["triggers"]:
+            assert (trigger["type"], trigger["metadata"]["addresses"]) == ("redis-cluster", keda["address"])
+            assert trigger["metadata"]["listName"].startswith("{team-a}:")
+            assert "databaseIndex" not in trigger["metadata"]

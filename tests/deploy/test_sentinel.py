@@ -37,7 +37,7 @@ def group(tmp_path_factory):
 @pytest.fixture(scope="module")
 def cluster(group, tmp_path_factory):
     # With the reaper's resending out of reach, a run ends only if Celery follows the primary too.
-    settings = {"redis_url": group.url, "replicas": 1, "resend_after": 3600}
+    settings = {"redis_url": group.url, "resend_after": 3600}
     with Cluster(tmp_path_factory.mktemp("home"), [test_tls], **settings) as running:
         running.kill(running.server.process)
         yield running.pools("code")
@@ -95,7 +95,7 @@ def test_behind_one_address_a_repeated_write_is_not_acknowledged_either(group, c
     with without_replicas(group) as primary:
         url = f"rediss://:{PASSWORD}@127.0.0.1:{primary}/0?ssl_ca_certs={group.tls}/ca.pem"
         for _ in range(2):
-            with Client(msgspec.structs.replace(cluster.config, redis_url=url)) as hasty:
+            with Client(msgspec.structs.replace(cluster.config, redis_url=url, replicas=1)) as hasty:
                 hasty._services.ledger.limit_outages(0)
                 with pytest.raises(ClusterError, match=r"only 0 of Redis's replicas.*may or may not"):
                     hasty.get(run.id).answer(question.id, "no")

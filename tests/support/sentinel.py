@@ -19,39 +19,16 @@ NAME = "the-primary"
 PASSWORD = "password-of-the-primary"
 
 
-class SentinelGroup:
-    """Each replica and the Sentinels log in as users of their own, so a link is cut by switching its user off.
+class RedisGroup:
+    """Servers that a subclass starts. `tls` is a folder with ca.pem, redis.pem and redis.key."""
 
-    `tls` is a folder with ca.pem, redis.pem and redis.key. `password` is the Sentinels' own.
-    """
-
-    def __init__(self, folder, tls=None, password=None, down_after=1500):
-        self.folder, self.tls, self.password = Path(folder), tls, password
-        self.children, self.processes = Children(), {}
-        ports = set()
-        while len(ports) < 6:
-            ports.add(free_port())
-        self.nodes, self.sentinels = sorted(ports)[:3], sorted(ports)[3:]
-        self._down_after = down_after
-        self._clients = {}
+    def __init__(self, folder, tls):
+        self.folder, self.tls = Path(folder), tls
+        self.children, self.processes, self._clients = Children(), {}, {}
 
     def __enter__(self):
-        first = self.nodes[0]
         try:
-            for port in self.nodes:
-                self.start_node(port, first)
-            until(lambda: self._holding(first) == 2)
-            for port in self.sentinels:
-                lines = [
-                    f"sentinel monitor {NAME} 127.0.0.1 {first} 2",
-                    f"sentinel auth-user {NAME} sentinel",
-                    f"sentinel auth-pass {NAME} {PASSWORD}",
-                    f"sentinel down-after-milliseconds {NAME} {self._down_after}",
-                    f"sentinel failover-timeout {NAME} 4000",
-                    *([f"requirepass {self.password}"] if self.password else []),
-                ]
-                self._start(port, lines, "--sentinel")
-            self.await_health()
+            self.start()
         except BaseException:
             self.__exit__()
             raise
@@ -63,14 +40,6 @@ class SentinelGroup:
         self.children.stop(list(self.processes.values()), 0)
         self.children.close()
 
-    @property
-    def url(self):
-        hosts = ",".join(f"127.0.0.1:{port}" for port in self.sentinels)
-        options = [f"ssl_ca_certs={self.tls}/ca.pem"] if self.tls else []
-        options += [f"sentinel_password={self.password}"] if self.password else []
-        scheme = "sentinels" if self.tls else "sentinel"
-        return f"{scheme}://:{PASSWORD}@{hosts}/{NAME}/0?{'&'.join(options)}".rstrip("?")
-
     def client(self, port):
         if port not in self._clients:
             tls = {"ssl": True, "ssl_ca_certs": f"{self.tls}/ca.pem"} if self.tls else {}
@@ -78,20 +47,6 @@ class SentinelGroup:
             options = {"protocol": 2, "socket_timeout": 5, "retry": Retry(NoBackoff(), 0), **tls}
             self._clients[port] = redis.Redis("127.0.0.1", port, password=password, **options)
         return self._clients[port]
-
-    def start_node(self, port, primary):
-        users = ["sentinel", *(f"replica-{node}" for node in self.nodes)]
-        lines = [
-            *(f"user {user} on >{PASSWORD} ~* &* +@all" for user in users),
-            f"requirepass {PASSWORD}",
-            f"masteruser replica-{port}",
-            f"masterauth {PASSWORD}",
-            "appendonly yes",
-            'save ""',
-            "repl-diskless-sync-delay 0",
-            *([f"replicaof 127.0.0.1 {primary}"] if port != primary else []),
-        ]
-        self._start(port, lines)
 
     def _start(self, port, lines, *options):
         folder = self.folder / str(port)
@@ -108,6 +63,61 @@ class SentinelGroup:
     def _ask(self, port, *command):
         with contextlib.suppress(redis.RedisError):
             return self.client(port).execute_command(*command)
+
+
+class SentinelGroup(RedisGroup):
+    """Each replica and the Sentinels log in as users of their own, so a link is cut by switching its user off.
+
+    `password` is the Sentinels' own.
+    """
+
+    def __init__(self, folder, tls=None, password=None, down_after=1500):
+        super().__init__(folder, tls)
+        self.password = password
+        ports = set()
+        while len(ports) < 6:
+            ports.add(free_port())
+        self.nodes, self.sentinels = sorted(ports)[:3], sorted(ports)[3:]
+        self._down_after = down_after
+
+    def start(self):
+        first = self.nodes[0]
+        for port in self.nodes:
+            self.start_node(port, first)
+        until(lambda: self._holding(first) == 2)
+        for port in self.sentinels:
+            lines = [
+                f"sentinel monitor {NAME} 127.0.0.1 {first} 2",
+                f"sentinel auth-user {NAME} sentinel",
+                f"sentinel auth-pass {NAME} {PASSWORD}",
+                f"sentinel down-after-milliseconds {NAME} {self._down_after}",
+                f"sentinel failover-timeout {NAME} 4000",
+                *([f"requirepass {self.password}"] if self.password else []),
+            ]
+            self._start(port, lines, "--sentinel")
+        self.await_health()
+
+    @property
+    def url(self):
+        hosts = ",".join(f"127.0.0.1:{port}" for port in self.sentinels)
+        options = [f"ssl_ca_certs={self.tls}/ca.pem"] if self.tls else []
+        options += [f"sentinel_password={self.password}"] if self.password else []
+        scheme = "sentinels" if self.tls else "sentinel"
+        return f"{scheme}://:{PASSWORD}@{hosts}/{NAME}/0?{'&'.join(options)}".rstrip("?")
+
+    def start_node(self, port, primary):
+        users = ["sentinel", *(f"replica-{node}" for node in self.nodes)]
+        lines = [
+            *(f"user {user} on >{PASSWORD} ~* &* +@all" for user in users),
+            f"requirepass {PASSWORD}",
+            f"masteruser replica-{port}",
+            f"masterauth {PASSWORD}",
+            "appendonly yes",
+            'save ""',
+            "repl-diskless-sync-delay 0",
+            *([f"replicaof 127.0.0.1 {primary}"] if port != primary else []),
+        ]
+        self._start(port, lines)
 
     def _holding(self, primary):
         replicas = (self._ask(primary, "ROLE") or [None] * 3)[2]

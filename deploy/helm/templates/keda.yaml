@@ -1,5 +1,8 @@
 {{- if .Values.keda.enabled }}
 {{- $keda := .Values.keda }}
+{{- if and $keda.cluster $keda.sentinelMaster }}
+{{- fail "set either `keda.cluster` or `keda.sentinelMaster`" }}
+{{- end }}
 {{- $auth := dict "root" $ "name" "redis" }}
 apiVersion: keda.sh/v1alpha1
 kind: TriggerAuthentication
@@ -33,8 +36,8 @@ spec:
             - {type: Pods, value: 1, periodSeconds: 60}
   triggers:
     {{- /* The last is the sorted set of the steps that the ledger holds back for fair turns. */}}
-    {{- range $pattern := list "{stretto}:celery:%s" "{stretto}:celery:%s.bulk" "{stretto}:celery:%s.turns" "{stretto}:celery:%s.first" "{stretto}:celery:%s.last" "{stretto}:due:%s.held" }}
-    - type: {{ if $keda.sentinelMaster }}redis-sentinel{{ else }}redis{{ end }}
+    {{- range $pattern := list "celery:%s" "celery:%s.bulk" "celery:%s.turns" "celery:%s.first" "celery:%s.last" "due:%s.held" }}
+    - type: {{ if $keda.sentinelMaster }}redis-sentinel{{ else if $keda.cluster }}redis-cluster{{ else }}redis{{ end }}
       authenticationRef:
         name: {{ include "stretto.name" $auth | quote }}
       metadata:
@@ -42,12 +45,16 @@ spec:
         {{- if $keda.sentinelMaster }}
         addresses: {{ $address }}
         sentinelMaster: {{ quote $keda.sentinelMaster }}
+        {{- else if $keda.cluster }}
+        addresses: {{ $address }}
         {{- else }}
         address: {{ $address }}
         {{- end }}
+        {{- if not $keda.cluster }}
         databaseIndex: {{ quote $keda.database }}
+        {{- end }}
         enableTLS: {{ quote $keda.tls }}
-        listName: {{ printf $pattern $name | quote }}
+        listName: {{ printf "{%s}:%s" $keda.hashTag (printf $pattern $name) | quote }}
         listLength: {{ $pool.concurrency | default 8 | quote }}
     {{- end }}
 {{- end }}

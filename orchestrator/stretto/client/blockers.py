@@ -89,9 +89,12 @@ def _paused_aliases(services: Services, run_id: str | None) -> Iterator[Blocker]
 
 
 def _too_few_replicas(services: Services, run_id: str | None) -> Iterator[Blocker]:
-    if run_id and services.ledger.lacks_replicas():  # the doctor has a fuller check of its own
+    answering, wanted = (
+        services.ledger.count_replicas() if run_id else (0, 0)
+    )  # the doctor has a fuller check
+    if answering < wanted:
         message = (
-            f"Fewer of Redis's replicas answer than `replicas` ({services.config.replicas}), so all work waits. "
+            f"Fewer of Redis's replicas answer than `replicas` ({wanted}), so all work waits. "
             "Start more replicas, or lower `replicas`."
         )
         yield Blocker("too_few_replicas", message)

@@ -11,7 +11,7 @@ import msgspec
 import structlog
 
 from stretto.config import Config, redact
-from stretto.ledger.connection.sentinel_url import parse_sentinel_url
+from stretto.ledger.connection.url import parse_redis_url
 
 _SECRET_ENDINGS = ("API_KEY", "SECRET", "SECRET_ACCESS_KEY", "TOKEN", "PASSWORD")
 # At DEBUG these print request bodies and headers, so prompts and keys.
@@ -27,9 +27,9 @@ def scrubber(config: Config) -> Callable[[str], str]:
     names |= {remote.api_key_env for remote in config.remotes.values()}
     names |= {config.qdrant_api_key_env, *config.allowed_secrets}
     found = {value for name, value in os.environ.items() if name in names or name.endswith(_SECRET_ENDINGS)}
-    sentinel = parse_sentinel_url(config.redis)
-    password = urlsplit(sentinel.plain if sentinel else config.redis).password or ""
-    found.add((sentinel and sentinel.password) or "")
+    url = parse_redis_url(config.redis)
+    password = urlsplit(url.plain).password or ""
+    found.add(url.password or "")
     # Striking out a very short one would garble ordinary words.
     secrets = sorted((s for s in {*found, password, unquote(password)} if len(s) >= 6), key=len, reverse=True)
 

@@ -33,7 +33,7 @@ class Ledger:
         url: str,
         outage_timeout: float,
         codec: Codec,
-        replicas: int = 0,
+        replicas: int | None = 0,
         socket_timeout: float = SOCKET_TIMEOUT,
     ) -> None:
         """`outage_timeout` is how many seconds a call keeps trying while Redis is away."""
@@ -74,9 +74,9 @@ class Ledger:
         """Redis's time, in milliseconds."""
         return self._connection.now()
 
-    def lacks_replicas(self) -> bool:
-        """Whether writes have to wait, because too few replicas answer."""
-        return self._connection.lacks_replicas()
+    def count_replicas(self, every: bool = False) -> tuple[int, int]:
+        """How many replicas answer, and how many must. Without `every`, it may count no more than must."""
+        return self._connection.count_replicas(every)
 
     def limit_outages(self, seconds: float) -> None:
         """From now on, give up on a Redis that is away for this long."""

@@ -9,11 +9,11 @@ from typing import Any
 from celery import Celery
 
 from stretto.config import Config
-from stretto.ledger.connection.sentinel_url import parse_sentinel_url
 from stretto.ledger.connection.timeouts import reply_timeout
+from stretto.ledger.connection.url import parse_redis_url
 from stretto.ledger.schema import keys
 from stretto.transport.chords import ChordBackend
-from stretto.transport.sentinel import broker_connection
+from stretto.transport.following import broker_connection
 
 TASK_NAME = "stretto.step"
 
@@ -47,8 +47,8 @@ class App(Celery):  # type: ignore[misc]
 
 
 def make_app(config: Config) -> App:
-    sentinel = parse_sentinel_url(config.redis)
-    url = sentinel.plain if sentinel else config.redis
+    redis = parse_redis_url(config.redis)
+    url = redis.plain
     app, timeout = App(url), reply_timeout(config.lease)
     # With no ssl_ option in the URL's query, kombu would accept any certificate.
     verified = url.startswith("rediss://") and "ssl_" not in url.partition("?")[2]
@@ -64,7 +64,7 @@ def make_app(config: Config) -> App:
         broker_transport_options={
             # The ledger finds lost messages, so kombu need not keep a copy of each unacknowledged one.
             "ack_emulation": False,
-            "global_keyprefix": keys.CELERY,
+            "global_keyprefix": keys.tagged(keys.CELERY, redis.tag),
             "priority_steps": [0],
             "queue_order_strategy": "stretto.transport.lanes:LaneCycle",
             "max_connections": 4096,
@@ -96,8 +96,8 @@ def make_app(config: Config) -> App:
         task_send_sent_event=False,
         broker_pool_acquire_timeout=None,
     )
-    if sentinel:
+    if redis.guides:
         # kombu shares connections between apps whose address and options are the same.
-        app.conf.broker_transport_options["master_name"] = sentinel.primary
-        app.amqp.Connection = broker_connection(sentinel)
+        app.conf.broker_transport_options["master_name"] = redis.primary or redis.mode
+        app.amqp.Connection = broker_connection(redis)
     return app

@@ -150,14 +150,14 @@ class Archive:
                 raise
 
     def _restore(self, run_id: str, version: str) -> str:
-        run, staging = ArchivedRun(self._files, folder(run_id, version)), keys.STAGING + secrets.token_hex(8)
+        run, staging = ArchivedRun(self._files, folder(run_id, version)), secrets.token_hex(8)
         sizes = dict.fromkeys(run.manifest.parts, 0)
         try:
             for name, part in run.manifest.parts.items():
                 for page in part.pages:
                     commands = [parts.command(part.kind, item) for item in run.page(page)]
                     request = {
-                        "key": f"{staging}:{name}",
+                        "staged": f"{staging}:{name}",
                         "offset": sizes[name],
                         "widths": list(map(len, commands)),
                         "seconds": STAGING_SECONDS,
@@ -169,4 +169,6 @@ class Archive:
             request = {"run": run_id, "version": version, "staging": staging, "sizes": sizes, "meta": meta}
             return self._connection.move("restore", _Restored, request).outcome
         finally:
-            self._connection.do(lambda redis: redis.unlink(*(f"{staging}:{name}" for name in sizes)))
+            self._connection.do(
+                lambda redis: redis.unlink(*(f"{keys.STAGING}{staging}:{name}" for name in sizes))
+            )

@@ -50,7 +50,7 @@ def pages(connection: Connection, wanted: RunFilter, size: int = _MOST) -> Itera
     """The ids of the runs that match, newest first. Any run that has not ended counts as running here."""
     stored = "running" if wanted.status in LIVE_STATUSES else wanted.status
     groups = [
-        [f"{keys.INDEX}{status}:{facet}" for facet in wanted.facets()]
+        [f"{status}:{facet}" for facet in wanted.facets()]
         for status in ([stored] if stored else STORED_STATUSES)
     ]
     newest, count = "+" if wanted.before is None else f"({entry(*wanted.before)}", min(max(size, 1), _MOST)

@@ -16,8 +16,10 @@ import msgspec
 
 from stretto.config import redact
 from stretto.errors import ClusterError
-from stretto.ledger.connection import scripts
-from stretto.ledger.connection.sentinel_url import parse_sentinel_url
+from stretto.ledger.connection import replication, scripts
+from stretto.ledger.connection.replication import Replicas, Send, UnreplicatedError
+from stretto.ledger.connection.tagging import TaggingPacker
+from stretto.ledger.connection.url import parse_redis_url
 from stretto.ledger.protocol import Claimed, JournalPage, Result
 from stretto.ledger.schema import keys
 from stretto_drivers.errors import ConfigError
@@ -27,8 +29,7 @@ R = TypeVar("R", bound=Result)
 
 SOCKET_TIMEOUT = 20
 FIRST_CONTACT_TIMEOUT = 2
-REPLICA_WAIT = 1000  # milliseconds, after which the primary may have been replaced
-WARN_EVERY = 10  # seconds, while too few replicas answer
+WARN_EVERY = 10  # seconds, while all work waits
 _TRANSIENT = ("BUSY ", "MISCONF ", "NOREPLICAS ")  # a long script, a full disk, too few replicas
 _DEMOTED = ("UNBLOCKED ", "WAIT cannot be used with replica", "Link with MASTER is down")
 _READING = frozenset({"list", "journal", "batch_wanted", "statuses"})  # scripts that write nothing
@@ -36,26 +37,17 @@ _READING = frozenset({"list", "journal", "batch_wanted", "statuses"})  # scripts
 log = logging.getLogger("stretto")
 
 
-class _UnreplicatedError(Exception):
-    """Too few replicas hold a write. Its argument is how many do."""
-
-
-def holding_replicas(send: Callable[..., Any], wanted: int) -> int:
-    """Wait until `wanted` replicas hold all that the primary has done, and say how many do."""
-    # WAIT covers only this connection's writes, and a repeated move makes none. A full Redis still publishes.
-    send("PUBLISH", keys.REPLICATED, "")
-    return int(send("WAIT", wanted, REPLICA_WAIT))
-
-
-def _execute(connection: Any, *command: Any) -> Any:
-    # `send_command` would first go over each part in Python.
-    connection.send_packed_command([hiredis.pack_command(command)])
-    return connection.read_response()  # any failure but an error reply disconnects it
+class ShutError(ClusterError):
+    """Redis is not the one that the other stores know, or has gone back in time."""
 
 
 class Connection:
     def __init__(
-        self, url: str, outage_timeout: float, replicas: int = 0, socket_timeout: float = SOCKET_TIMEOUT
+        self,
+        url: str,
+        outage_timeout: float,
+        replicas: int | None = 0,
+        socket_timeout: float = SOCKET_TIMEOUT,
     ) -> None:
         """`outage_timeout` is how many seconds a call keeps trying while Redis is away."""
         import redis  # imported here, as it would double the time of `import stretto`
@@ -63,24 +55,28 @@ class Connection:
         from redis.retry import Retry
 
         self.errors = redis.exceptions
-        self.url = url
+        self.url = parse_redis_url(url)
         self.outage_timeout = outage_timeout
-        self.replicas = replicas
+        self.replicas = Replicas(self.url, replicas)
+        self.guard: Callable[[Send], None] | None = (
+            None  # is shown each new connection, and may raise ShutError
+        )
+        self._where = redact(url)
         self._reached = False
-        self._lagging = False  # too few replicas held the last write
         self._warned = -math.inf
-        sentinel = parse_sentinel_url(url)
-        self._under_sentinel = sentinel is not None
+        self._packer = None if self.url.tag == keys.DEFAULT_TAG else TaggingPacker(self.url.tag)
         self._kept: defaultdict[int, list[Any]] = defaultdict(list)
         try:
             pool = redis.BlockingConnectionPool.from_url(
-                sentinel.plain if sentinel else url,
+                self.url.plain,
                 max_connections=1024,
                 timeout=None,
                 protocol=2,
                 socket_timeout=socket_timeout,
                 socket_connect_timeout=3,
                 retry=Retry(NoBackoff(), 0),
+                command_packer=self._packer,
+                redis_connect_func=self._greet,
             )
             pool.connection_class(**pool.connection_kwargs)  # only this refuses an unknown option
         except TypeError:
@@ -91,11 +87,26 @@ class Connection:
             raise ClusterError(
                 "redis_url is not valid. Write redis://:password@host:port/0, and percent-encode the password."
             ) from None
-        if sentinel:
-            from stretto.ledger.connection.sentinel import following
+        if self.url.guides:
+            from stretto.ledger.connection.primary import following
 
-            pool.connection_class = following(sentinel, pool.connection_class)
+            pool.connection_class = following(self.url, pool.connection_class)
         self.redis: Any = redis.Redis.from_pool(pool)
+
+    def _greet(self, connection: Any) -> None:
+        connection.on_connect()
+        try:
+            if self.guard:
+                self.guard(functools.partial(self._execute, connection))
+        except BaseException:
+            connection.disconnect()
+            raise
+
+    def _execute(self, connection: Any, *command: Any) -> Any:
+        # `send_command` would first go over each part in Python.
+        packed = self._packer.pack(*command) if self._packer else [hiredis.pack_command(command)]
+        connection.send_packed_command(packed)
+        return connection.read_response()  # any failure but an error reply disconnects it
 
     def do(
         self, action: Callable[[Any], T], timeout: float | None = None, wait_for_memory: bool = False
@@ -103,104 +114,119 @@ class Connection:
         """Call `action` with the Redis client until it gets through. It must be safe to repeat."""
         first_contact = timeout is None and not self._reached
         timeout = self.outage_timeout if timeout is None else timeout
-        deadline, pause = None, 0.02
+        began, pause = None, 0.02
         while True:
             try:
                 result = action(self.redis)
                 self._reached = True
                 return result
-            except _UnreplicatedError as error:
-                self._hang_up()  # behind one address, another primary may have taken over
-                deadline = deadline or time.monotonic() + timeout
-                self._report_lag(error.args[0], give_up=time.monotonic() >= deadline)
-            except self.errors.AuthenticationError as error:
-                if str(error).startswith("Sentinel"):
-                    raise ClusterError(
-                        f"Sentinel at {redact(self.url)} refused the password. "
-                        "If it has its own, end redis_url with ?sentinel_password=..."
-                    ) from None
-                raise ClusterError(
-                    f"Redis at {redact(self.url)} refused the password. Correct redis_url."
-                ) from None
             except self.errors.OutOfMemoryError:
                 if not wait_for_memory:
                     raise ClusterError(
                         "Redis is out of memory. Raise its maxmemory, or shorten `retention`."
                     ) from None
-            except self.errors.ResponseError as error:
-                if isinstance(error, self.errors.ReadOnlyError) or str(error).startswith(_DEMOTED):
-                    self._hang_up()  # after a failover, its name leads to the new primary
-                elif "DB index is out of range" in str(error):
-                    raise ConfigError(
-                        f"Redis at {redact(self.url)} has no such database. End redis_url with /0."
-                    ) from None
-                elif not str(error).startswith(_TRANSIENT):
-                    raise
-                deadline = deadline or time.monotonic() + timeout
-                if time.monotonic() >= deadline:
-                    raise ClusterError(f"Redis at {redact(self.url)} refuses to work: {error}") from None
-            except (self.errors.ConnectionError, self.errors.TimeoutError) as error:
-                if isinstance(error, self.errors.TimeoutError):
-                    self._hang_up()  # the idle ones are likely dead too, and each would cost a timeout
-                # A Redis that was never there is a mistake, not an outage; unless a Sentinel knows of it.
-                if first_contact and (not self._under_sentinel or "no Sentinel names" in str(error)):
+            except (self.errors.RedisError, UnreplicatedError, ShutError) as error:
+                failure = self._outage(error)
+                if first_contact and self._is_absent(error):  # a Redis that was never there is a mistake
                     timeout = min(timeout, FIRST_CONTACT_TIMEOUT)
-                if not self._reached and "CERTIFICATE_VERIFY_FAILED" in str(error):
-                    raise ClusterError(
-                        f"Redis at {redact(self.url)} has a certificate that is not trusted ({error}). "
-                        "Use the host name in it, and end redis_url with ?ssl_ca_certs=/path/to/ca.pem"
-                    ) from None
-                deadline = deadline or time.monotonic() + timeout
-                if time.monotonic() >= deadline:
-                    raise ClusterError(
-                        f"cannot reach Redis at {redact(self.url)} ({str(error).rstrip('.')}). "
-                        "Start a cluster with `stretto up`, set redis_url, or run locally with --local."
-                    ) from None
+                began = began or time.monotonic()
+                # Only a worker waits for an operator.
+                if time.monotonic() - began >= timeout or (failure is error and timeout < math.inf):
+                    raise failure from None
+                if isinstance(error, ClusterError) and time.monotonic() - self._warned >= WARN_EVERY:
+                    self._warned = time.monotonic()
+                    log.warning("waiting: %s", error)
             time.sleep(pause)
             pause = min(pause * 2, 0.5)
 
+    def _outage(self, error: Exception) -> ClusterError:
+        """What to raise if `error` lasts. Raises at once if waiting cannot help."""
+        errors, text, where = self.errors, str(error), self._where
+        if isinstance(error, ShutError):
+            return error
+        if isinstance(error, UnreplicatedError):
+            self.hang_up()  # behind one address, another primary may have taken over
+            return ClusterError(
+                f"{text}, so this call may or may not take effect. Start more replicas, or lower `replicas`."
+            )
+        if isinstance(error, errors.AuthenticationError):
+            raise ClusterError(
+                f"Sentinel at {where} refused the password. "
+                "If it has its own, end redis_url with ?sentinel_password=..."
+                if text.startswith("Sentinel")
+                else f"Redis at {where} refused the password. Correct redis_url."
+            ) from None
+        if isinstance(error, errors.ConnectionError | errors.TimeoutError):
+            if isinstance(error, errors.TimeoutError):
+                self.hang_up()  # the idle ones are likely dead too, and each would cost a timeout
+            if not self._reached and "CERTIFICATE_VERIFY_FAILED" in text:
+                raise ClusterError(
+                    f"Redis at {where} has a certificate that is not trusted ({text}). "
+                    "Use the host name in it, and end redis_url with ?ssl_ca_certs=/path/to/ca.pem"
+                ) from None
+            if "cluster support disabled" in text:
+                raise ConfigError(
+                    f"Redis at {where} is not in cluster mode. Write redis:// or rediss://."
+                ) from None
+            return ClusterError(
+                f"cannot reach Redis at {where} ({text.rstrip('.')}). "
+                "Start a cluster with `stretto up`, set redis_url, or run locally with --local."
+            )
+        if isinstance(error, errors.AskError) or "not allowed in cluster mode" in text:
+            raise ConfigError(
+                f"Redis at {where} is in cluster mode. Write cluster:// or clusters://, with no database."
+            ) from None
+        if "DB index is out of range" in text:
+            raise ConfigError(f"Redis at {where} has no such database. End redis_url with /0.") from None
+        if isinstance(error, errors.ReadOnlyError) or text.startswith(_DEMOTED):
+            self.hang_up()  # after a failover, its name leads to the new primary
+        elif not text.startswith(_TRANSIENT):
+            raise error
+        return ClusterError(f"Redis at {where} refuses to work: {text}")
+
+    def _is_absent(self, error: Exception) -> bool:
+        """Whether nothing at all answers. A primary that a Sentinel or a node knows of is only away."""
+        silent = isinstance(error, self.errors.ConnectionError | self.errors.TimeoutError)
+        return silent and (not self.url.guides or str(error).startswith(("no Sentinel", "no node")))
+
+    def on_one_connection(self, action: Callable[[Send], T], timeout: float | None = None) -> T:
+        """As `do`, with a way to send commands whose replies come as Redis gives them."""
+        return self.do(lambda _: self._on_kept(action), timeout)
+
+    def _on_kept(self, action: Callable[[Send], T]) -> T:
+        # Connections of its own, because the pool's checks cost more than a step's own work.
+        kept = self._kept[os.getpid()]  # a forked process must not share its parent's sockets
+        try:
+            connection = kept.pop()
+        except IndexError:
+            pool = self.redis.connection_pool
+            connection = pool.connection_class(**pool.connection_kwargs)
+        try:
+            return action(functools.partial(self._execute, connection))
+        finally:
+            kept.append(connection)
+
     def confirmed(self, action: Callable[[Any], T]) -> T:
         """As `do`, but it returns only once `replicas` replicas hold all that `action` wrote or read."""
-        if not self.replicas:
+        if self.replicas.needless:
             return self.do(action)
 
-        def on_one_connection(redis: Any) -> T:
+        def on_one_client(redis: Any) -> T:
             with redis.client() as client:
-                return self._replicated(client.execute_command, lambda: action(client))
+                send = functools.partial(self._execute, client.connection)
+                return self.replicas.confirm(send, lambda: action(client))
 
-        return self.do(on_one_connection)
+        return self.do(on_one_client)
 
-    def _replicated(self, send: Callable[..., Any], action: Callable[[], T]) -> T:
-        if self._lagging:  # or each retry would repeat the write
-            self._await_replicas(send)
-        result = action()
-        self._await_replicas(send)
-        return result
+    def count_replicas(self, every: bool = False) -> tuple[int, int]:
+        """How many take a new write within a second, and how many must. `every` waits for more than must."""
 
-    def _await_replicas(self, send: Callable[..., Any]) -> None:
-        holding = holding_replicas(send, self.replicas)
-        self._lagging = holding < self.replicas
-        if holding < self.replicas:
-            raise _UnreplicatedError(holding)
+        def count(send: Send) -> tuple[int, int]:
+            wanted = self.replicas.wanted(send)
+            most = max(wanted, replication.online(send)) if every else wanted
+            return most and self.replicas.holding(send, most), wanted
 
-    def lacks_replicas(self) -> bool:
-        """Whether fewer than `replicas` replicas take a new write within a second."""
-
-        def holding(redis: Any) -> int:
-            with redis.client() as client:
-                return holding_replicas(client.execute_command, self.replicas)
-
-        return self.replicas > 0 and self.do(holding) < self.replicas
-
-    def _report_lag(self, holding: int, give_up: bool) -> None:
-        cause = f"only {holding} of Redis's replicas answer, and `replicas` is {self.replicas}"
-        if give_up:
-            raise ClusterError(
-                f"{cause}, so this call may or may not take effect. Start more replicas, or lower `replicas`."
-            ) from None
-        if time.monotonic() - self._warned >= WARN_EVERY:
-            self._warned = time.monotonic()
-            log.warning("waiting: %s", cause)
+        return self.on_one_connection(count)
 
     def move(
         self, name: str, result: type[R], request: Mapping[str, Any], data: Mapping[str, bytes] | None = None
@@ -223,32 +249,25 @@ class Connection:
         confirm: bool = True,
         timeout: float | None = None,
     ) -> Any:
-        packed = msgspec.msgpack.encode(request)
+        sha, source = script.tagged(self.url.tag)
+        # A node whose slot is moving refuses a script that declares a key which is not there. One that it ran
+        # would fail halfway, at the first key that had moved.
+        arguments = (1, keys.ABSENT, msgspec.msgpack.encode(request), *values)
 
-        def run(connection: Any) -> Any:
+        def run(send: Send) -> Any:
             try:
-                return _execute(connection, "EVALSHA", script.sha, 1, keys.FORMAT, packed, *values)
+                return send("EVALSHA", sha, *arguments)
             except self.errors.NoScriptError:
-                return _execute(connection, "EVAL", script.source, 1, keys.FORMAT, packed, *values)
+                return send("EVAL", source, *arguments)
 
-        def send(_: Any) -> Any:
-            # Connections of its own, because the pool's checks cost more than a step's own work.
-            kept = self._kept[os.getpid()]  # a forked process must not share its parent's sockets
-            try:
-                connection = kept.pop()
-            except IndexError:
-                pool = self.redis.connection_pool
-                connection = pool.connection_class(**pool.connection_kwargs)
-            try:
-                if confirm and self.replicas:
-                    return self._replicated(functools.partial(_execute, connection), lambda: run(connection))
-                return run(connection)
-            finally:
-                kept.append(connection)
+        def run_confirmed(send: Send) -> Any:
+            return self.replicas.confirm(send, lambda: run(send))
 
+        action = run_confirmed if confirm and not self.replicas.needless else run
         try:
             # A worker holds on to a result that it has paid for, until there is room for it.
-            return self.do(send, timeout, wait_for_memory=self.outage_timeout == math.inf)
+            patient = self.outage_timeout == math.inf
+            return self.do(lambda _: self._on_kept(action), timeout, wait_for_memory=patient)
         except self.errors.ResponseError as error:
             raise type(error)(script.locate(str(error))) from None
 
@@ -258,9 +277,9 @@ class Connection:
 
     def close(self) -> None:
         self.redis.close()
-        self._hang_up()
+        self.hang_up()
 
-    def _hang_up(self) -> None:
+    def hang_up(self) -> None:
         """Close the connections that no thread is using."""
         free, taken = self.redis.connection_pool.pool, list[Any]()
         with suppress(queue.Empty):  # taken out first, or a thread could begin to use one as it is closed

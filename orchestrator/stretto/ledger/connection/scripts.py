@@ -34,7 +34,15 @@ class Script:
     def __init__(self, lines: list[Line]) -> None:
         self._places = [line.place for line in lines]
         self.source = "\n".join(_SCHEMA_NAME.sub(_literal, line.text) for line in lines)
-        self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+        self.sha = _sha(self.source)
+        self._tagged = {keys.DEFAULT_TAG: (self.sha, self.source)}
+
+    def tagged(self, tag: str) -> tuple[str, str]:
+        """Its SHA-1 and its text, with that hash tag in its keys."""
+        if tag not in self._tagged:
+            source = keys.tagged(self.source, tag)
+            self._tagged[tag] = _sha(source), source
+        return self._tagged[tag]
 
     def locate(self, error: str) -> str:
         """Redis's message, with the real file and line in place of the script's."""
@@ -81,6 +89,10 @@ def _library() -> dict[str, list[Line]]:
                     assert library.setdefault(name, block) is block, f"{line.place} defines {name} again"
             block.append(line)
     return library
+
+
+def _sha(source: str) -> str:
+    return hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
 
 
 def _variables(lines: Iterable[Line]) -> Iterator[str]:

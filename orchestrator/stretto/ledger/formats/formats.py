@@ -14,11 +14,17 @@ from stretto.ledger.schema import keys
 UNTAGGED_FORMAT = "stretto:format"
 
 
+def _marks(connection: Connection) -> list[str]:
+    """Formats 1 and 2 knew neither cluster mode nor another tag."""
+    url = connection.url
+    return [keys.FORMAT] + [UNTAGGED_FORMAT] * (url.mode != "cluster" and url.tag == keys.DEFAULT_TAG)
+
+
 def stored_format(connection: Connection, timeout: float | None = None) -> int | None:
     """None for a Redis that holds nothing. While an upgrade is under way, it is the format that it began from."""
 
     def read(redis: Any) -> Any:
-        return redis.get(keys.FORMAT) or redis.get(UNTAGGED_FORMAT)
+        return next(filter(None, map(redis.get, _marks(connection))), None)
 
     found = connection.do(read, timeout)
     return int(found) if found else None
@@ -37,5 +43,5 @@ def check(connection: Connection, timeout: float | None = None) -> None:
 def adopt(connection: Connection) -> None:
     """Mark an empty Redis as holding this format. Raises if it holds another."""
     check(connection)
-    for key in (UNTAGGED_FORMAT, keys.FORMAT):
+    for key in reversed(_marks(connection)):
         connection.confirmed(methodcaller("set", key, keys.CURRENT_FORMAT, nx=True))

@@ -45,4 +45,5 @@ def for_each_run(script: str) -> Callable[[Connection, Codec], None]:
 
 STEPS = [
     Step(2, for_each_run("upgrade_listing")),
+    Step(3, for_each_run("upgrade_held")),
 ]

@@ -61,13 +61,12 @@ class News:
     def events_after(self, positions: Mapping[str, str], seconds: float) -> dict[str, list[Entry]]:
         """The events past each run's position. An empty list says to read that run: it has many, or is archived."""
         self._listeners.announce(positions)
-        ids = {keys.run(run_id, keys.Part.EVENTS): run_id for run_id in positions}
-        wanted = {key: positions[run_id] for key, run_id in ids.items()}
+        wanted = {keys.run(run_id, keys.Part.EVENTS): after for run_id, after in positions.items()}
         rows = self._connection.do(lambda redis: redis.hmget(keys.ARCHIVED, list(positions)), 0)
         news: dict[str, list[Entry]] = {
             run_id: [] for run_id, row in zip(positions, rows, strict=True) if row
         }
         block = None if news else round(1000 * seconds)
         for key, found in self._connection.do(lambda redis: redis.xread(wanted, _PAGE, block), 0):
-            news[ids[key.decode()]] = entries_of(found) if len(found) < _PAGE else []
+            news[key.decode().split(":")[-2]] = entries_of(found) if len(found) < _PAGE else []
         return news

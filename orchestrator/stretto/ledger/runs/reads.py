@@ -182,7 +182,9 @@ class Runs:
         return live_statuses(self._connection, [run_id])[run_id] if status == "running" else status
 
     def id_of(self, key: str, tenant: str | None) -> str:
-        found = self._connection.do(lambda redis: redis.hget(keys.KEYS, keys.submission_key(key, tenant)))
+        found = self._connection.do(
+            lambda redis: redis.hget(keys.KEYS, keys.submission_key(key, tenant).encode())
+        )
         if found is None:
             whose = "" if tenant is None else f' of the tenant "{tenant}"'
             formats.check(self._connection)
@@ -243,7 +245,7 @@ class Runs:
     def latest_signal(self, run_id: str, after: str = "0", wait: float = 0) -> tuple[str, str] | None:
         """The id and the status of the last time that the run ended, asked or resumed, if past `after`."""
         entries = self._stream(run_id, Part.SIGNAL, after, wait)
-        if entries and self._connection.replicas:  # a result must not be seen before it is safe
+        if entries and not self._connection.replicas.needless:  # a result must not be seen before it is safe
             read = methodcaller("xread", {keys.run(run_id, Part.SIGNAL): after})
             found = self._connection.confirmed(read)
             entries = found[0][1] if found else self._stream(run_id, Part.SIGNAL, after, 0)

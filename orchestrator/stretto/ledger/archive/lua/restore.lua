@@ -5,13 +5,13 @@ if not archived or archived.expiring or archived.version ~= request.version then
   return reply({ outcome = 'stale' })
 end
 for part, size in pairs(request.sizes) do
-  if size_of(request.staging .. ':' .. part) ~= size then
+  if size_of(KEY.STAGING .. request.staging .. ':' .. part) ~= size then
     return reply({ outcome = 'incomplete' })
   end
 end
 redis.call('HDEL', KEY.ARCHIVED, run.id)
 for part in pairs(request.sizes) do
-  redis.call('RENAME', request.staging .. ':' .. part, key .. ':' .. part)
+  redis.call('RENAME', KEY.STAGING .. request.staging .. ':' .. part, key .. ':' .. part)
   redis.call('PERSIST', key .. ':' .. part)
 end
 redis.call('HSET', key, unpack(request.meta))

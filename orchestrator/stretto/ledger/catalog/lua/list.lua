@@ -2,6 +2,9 @@
 -- `floors` has the last entry that was looked at in each group that has more.
 local found, floors = {}, {}
 for _, indexes in ipairs(request.groups) do
+  for n, index in ipairs(indexes) do
+    indexes[n] = KEY.INDEX .. index
+  end
   local smallest, size = indexes[1], math.huge
   for _, index in ipairs(#indexes > 1 and indexes or {}) do
     local within = redis.call('ZLEXCOUNT', index, request.oldest, request.newest)

@@ -1,4 +1,4 @@
-"""Celery's broker under Sentinel: kombu's plain Redis transport, on connections that follow the primary."""
+"""Celery's broker under Sentinel or in cluster mode: kombu's plain transport, following the primary."""
 
 from typing import Any
 
@@ -6,11 +6,11 @@ import kombu.connection
 import redis
 from kombu.transport import redis as transport
 
-from stretto.ledger.connection.sentinel import following
-from stretto.ledger.connection.sentinel_url import SentinelUrl
+from stretto.ledger.connection.primary import following
+from stretto.ledger.connection.url import RedisUrl
 
 
-def broker_connection(url: SentinelUrl) -> Any:
+def broker_connection(url: RedisUrl) -> Any:
     """A class to stand for `kombu.Connection`."""
 
     class FollowingChannel(transport.Channel):
