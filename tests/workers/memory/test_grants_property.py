@@ -70,11 +70,11 @@ def makers(rng, url, user, depth):
     """How each built-in tool is set up for one user."""
     mine = {"user": user}
     tickets = rng.choice(["tickets", Stored("tickets"), "{{ inputs.tickets }}"])
-    sources = rng.choice([{"sources": tickets, "where": mine}] * 2 + [{"sources": f"notes-{USER}"}])
+    sources = rng.choice([{"sources": tickets, "where": mine}] * 4 + [{"sources": f"notes-{USER}"}])
     special = {
         "FunctionTool": lambda: tools.FunctionTool(read_document),
         "RagTool": lambda: tools.RagTool(**sources),
-        "QueryTool": lambda: tools.QueryTool(where=mine if rng.random() < 0.3 else None),
+        "QueryTool": lambda: tools.QueryTool(where=mine if rng.random() < 0.2 else None),
         "ExtractionTool": lambda: tools.ExtractionTool(columns=["text"]),
         "FileManagerTool": lambda: rng.choice(
             [tools.FileManagerTool(f"users/{user}")] * 3
@@ -94,8 +94,8 @@ def agent(rng, url, depth=0, surely=()):
     user = rng.choice([USER, "{{ inputs.user }}"])
     table = makers(rng, url, user, depth)
     often = {
-        "RagTool": 0.7,
-        "QueryTool": 0.7,
+        "RagTool": 0.9,
+        "QueryTool": 1,
         "FileManagerTool": 0.6,
         "StructureRunTool": 0.8 if depth < 2 else 0,
     }
