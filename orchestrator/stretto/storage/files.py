@@ -62,9 +62,10 @@ def tenant_folder(tenant: str) -> str:
     return f"{TENANTS}/{legible}~{hashlib.sha256(tenant.encode()).hexdigest()[:24]}"
 
 
-def is_reachable(config: Config) -> bool:
-    """Whether this host has the files."""
-    return (root := _root(config)) is None or root.locate("").is_dir()
+def is_here(config: Config, files_url: str) -> bool:
+    """Whether this process reaches the files that a worker with that `files_url` wrote."""
+    root = _root(config)
+    return files_url == (config.files_url or "") and (root is None or root.locate("").is_dir())
 
 
 def open_file_store(config: Config, folder: str) -> FileStore:
@@ -130,6 +131,8 @@ class _Folder:
         file = self.locate(path)
         if file == self._root:
             raise _outside(path)
+        if any(folder.is_file() for folder in file.parents):
+            raise StrettoError(f'cannot use "{path}": a part of it is a file, and not a folder.')
         with _explained(path):
             mode = stat.S_IMODE(file.stat().st_mode) if file.exists() else 0o644
             FolderStore(file.parent).put(file.name, source)

@@ -6,10 +6,18 @@ from stretto_drivers.errors import StrettoError
 
 
 def delete_run(services: Services, run_id: str) -> None:
-    if not services.ledger.deletion.mark(run_id):
+    if not try_to_delete(services, run_id):
         raise StrettoError(f"run {run_id} has not ended, so it cannot be deleted. Cancel it first.")
-    open_memory(services).drop_cache_of(run_id)
-    remove_marked(services, run_id)
+
+
+def try_to_delete(services: Services, run_id: str) -> bool:
+    """False if it has not ended."""
+    open_memory(services).drop_cache_of(
+        run_id
+    )  # before the mark: a worker that takes over only lets it expire
+    if marked := services.ledger.deletion.mark(run_id):
+        remove_marked(services, run_id)
+    return marked
 
 
 def remove_marked(services: Services, run_id: str) -> None:

@@ -59,3 +59,8 @@ def test_a_tenant_has_private_folders_of_its_own(use, cluster):
     except RunFailed as error:
         told = str(error)
     assert "ACME-REPORT" not in told and ("artifact_namespace" in told or "trusted" in told)
+
+
+def test_a_path_that_leads_through_a_file_is_the_models_error(use):
+    use("acme", FileManagerTool(), "write_file", path="a.txt", content="text")
+    assert "is a file" in use("acme", FileManagerTool(), "write_file", path="a.txt/b.txt", content="text")
