@@ -13,7 +13,7 @@ from stretto_drivers.model import Metered, ModelConfig
 from stretto_drivers.terms import PARAMS, terms_of
 
 CACHE_WRITE = 1.25  # times the input price, wherever a write is billed at all
-LONG_CACHE_WRITE = 2  # Anthropic's cache of an hour, and OpenAI's of twelve
+LONG_CACHE_WRITES = {"1h": 2, "12h": 2.5}  # Anthropic's and OpenAI's
 BATCH_DISCOUNT = 0.5
 
 _LISTED_AS = {"azure": "azure", "anthropic": "anthropic", "bedrock": "aws", "elevenlabs": "elevenlabs"}
@@ -26,7 +26,6 @@ _FACTORS = {
     ("bedrock", "service_tier", "flex"): 0.5,
     ("anthropic", "inference_geo", "us"): 1.1,
 }
-_LONG_CACHES = ("1h", "12h")
 _BY_TOKEN = ("input_price", "cached_input_price", "cache_write_price", "output_price")
 _THIS_HOST = re.compile(r"https?://(127\.0\.0\.1|localhost|\[::1\])")
 
@@ -65,7 +64,7 @@ def unpriceable(config: ModelConfig, params: Mapping[str, Any]) -> str | None:
             or config.input_price == config.output_price == 0
             or (config.provider, name, value) in _FACTORS
             or (name, value) == ("service_tier", "flex")  # it is never dearer
-            or (name == "cache_ttl" and value in _LONG_CACHES)
+            or (name == "cache_ttl" and value in LONG_CACHE_WRITES)
             or any(variant.when == {name: value} for variant in variants)
         ):
             return f'{name} = "{value}"' if value else name
@@ -84,8 +83,7 @@ def prices_of(config: ModelConfig, used: Metered = Metered()) -> Prices:  # noqa
         # An alias's own input price keeps the list's proportions.
         scale = input_price / listed.input_price if listed.input_price else 0
         cached = (listed.cached_input_price or 0) * scale or input_price
-        usual = LONG_CACHE_WRITE if _caches_long(config) else CACHE_WRITE
-        write = (listed.cache_write_price or 0) * scale or input_price * usual
+        write = (listed.cache_write_price or 0) * scale or input_price * _cache_write(config)
     by_token_alone = config.speaks_realtime and None not in (input_price, output_price)
     if config.input_price is not None and config.output_price is not None:
         listed = Prices()
@@ -145,8 +143,8 @@ def _first(*prices: float | None) -> float | None:
     return None
 
 
-def _caches_long(config: ModelConfig) -> bool:
-    return terms_of(config.params).get("cache_ttl") in _LONG_CACHES
+def _cache_write(config: ModelConfig) -> float:
+    return LONG_CACHE_WRITES.get(terms_of(config.params).get("cache_ttl", ""), CACHE_WRITE)
 
 
 def _factor(config: ModelConfig) -> float:
@@ -157,7 +155,7 @@ def _proportions(config: ModelConfig) -> list[float]:
     """The prices by token, or where the list has none, numbers that change with the terms as they do."""
     listed = _listed(config, Metered())
     given = listed.input_price or _factor(config)
-    write = given * (LONG_CACHE_WRITE if _caches_long(config) else CACHE_WRITE)
+    write = given * _cache_write(config)
     return [
         given,
         listed.cached_input_price or given,
@@ -179,12 +177,13 @@ def _listed(config: ModelConfig, used: Metered) -> Prices:
         tiers = [tier.price for tier in getattr(found, "tiers", ()) if used.input_tokens > tier.start]
         return float(tiers[-1] if tiers else getattr(found, "base", found)) * factor / per
 
+    ttl = terms_of(config.params).get("cache_ttl")
     given = "image" if used.images else "audio" if used.seconds else "text"
     made = "image" if used.images else "audio" if used.characters else "text"
     return Prices(
         price(f"input_{given}_mtok", "input_mtok"),
         price("cache_read_mtok"),
-        price("cache_write_1h_mtok" if _caches_long(config) else "cache_write_mtok"),
+        price(f"cache_write_{ttl}_mtok" if ttl in LONG_CACHE_WRITES else "cache_write_mtok"),
         price(f"output_{made}_mtok", "output_mtok"),
         price_per_minute=price("input_audio_hours", "audio_hours", per=60),
         price_per_character=price("input_mchars", per=1e6),
@@ -201,6 +200,9 @@ def _entry(provider: str, base_url: str | None, model: str) -> Any:
     places: list[tuple[str | None, str | None]] = []
     if provider in _LISTED_AS:
         places.append((_LISTED_AS[provider], None))
+    elif provider == "pydantic-ai":  # the list knows its names for providers
+        maker, _, model = model.partition(":")
+        places.append((maker, None))
     elif provider == "openai" and base_url is None:
         places.append(("openai", None))
     elif provider == "openai":

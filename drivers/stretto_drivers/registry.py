@@ -24,6 +24,7 @@ DRIVERS: dict[tuple[str, str], str] = {
     ("anthropic", "chat"): "stretto_drivers.chat.anthropic:AnthropicChat",
     ("bedrock", "chat"): "stretto_drivers.chat.bedrock:BedrockChat",
     ("bedrock", "embedding"): "stretto_drivers.embedding.bedrock:BedrockEmbedding",
+    ("pydantic-ai", "chat"): "stretto_drivers.chat.pydantic_ai:PydanticAIChat",
     ("local", "chat"): "stretto_drivers.chat.local:LocalChat",
     ("local", "embedding"): "stretto_drivers.embedding.local:LocalEmbedding",
     ("local", "rerank"): "stretto_drivers.embedding.local:LocalRerank",
@@ -49,6 +50,8 @@ def open_driver(kind: Kind, config: ModelConfig, home: Path) -> Any:
     target = DRIVERS.get((config.provider, kind)) or _from_entry_points(config.provider, kind)
     if config.provider == "anthropic":
         _require("anthropic", "anthropic", "the anthropic provider")
+    if config.provider == "pydantic-ai":
+        _require("pydantic_ai", "pydantic-ai", "the pydantic-ai provider")
     if config.provider == "local" and (local := LOCAL_MODELS.get(kind)):
         _require(local.module, local.extra, f"a local {kind} model")
         config = msgspec.structs.replace(config, model=config.model or local.model)

@@ -6,14 +6,25 @@ from typing import Any
 # Each is billed apart from the tokens: tools that the provider runs, sound, a guardrail, another model.
 _EXTRAS = (
     "tools", "web_search_options", "search_parameters", "mcp_servers", "container", "plugins", "audio",
-    "guardrailConfig", "models", "fallbacks",
+    "guardrailConfig", "models", "fallbacks", "extra_body", "bedrock_guardrail_config", "openrouter_models",
 )  # fmt: skip
 # A term, and the params that set it, each with the field that holds its value. A reply uses the first.
 _SPELLINGS: dict[str, dict[str, str | None]] = {
-    "service_tier": {"service_tier": None, "serviceTier": "type"},
-    "speed": {"speed": None, "performanceConfig": "latency"},
+    "service_tier": {
+        "service_tier": None,
+        "serviceTier": "type",
+        "bedrock_service_tier": "type",
+        "openai_service_tier": None,
+        "google_cloud_service_tier": None,
+    },
+    "speed": {"speed": None, "performanceConfig": "latency", "anthropic_speed": None},
     "inference_geo": {"inference_geo": None},
-    "cache_ttl": {"cache_ttl": None, "cache_control": "ttl", "prompt_cache_options": "ttl"},
+    "cache_ttl": {
+        "cache_ttl": None,
+        "cache_control": "ttl",
+        "prompt_cache_options": "ttl",
+        "cache": "retention",
+    },
 }
 _STANDARD = {
     "auto",
@@ -44,4 +55,4 @@ def terms_of(params: Mapping[str, Any]) -> dict[str, str]:
 
 def _value(given: Any, field: str | None) -> str | None:
     value = given.get(field) if field and isinstance(given, dict) else given
-    return str(value).lower() if value else None
+    return value.lower() if isinstance(value, str) else None

@@ -4,6 +4,7 @@ import json
 import struct
 import zlib
 
+from tests.support import gemini
 from tests.support.provider import Raw, complete, embed, sse, tokens, words
 
 _STOPS = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"}
@@ -86,7 +87,7 @@ def _invoke(request, answer):
     return Raw(200, body, {"x-amzn-bedrock-input-token-count": sum(map(tokens, texts))})
 
 
-ENDPOINTS = {
+ENDPOINTS = gemini.ENDPOINTS | {
     "/v1/messages": lambda request, answer: sse(anthropic_events(request, answer)),
     "/converse": _converse,
     "/converse-stream": _converse,

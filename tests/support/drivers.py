@@ -22,6 +22,7 @@ DIALECTS = {
     "azure": ({"provider": "azure", "api_version": "2024-10-21"}, ""),
     "anthropic": ({"provider": "anthropic"}, ""),
     "bedrock": ({"provider": "bedrock", "region": "us-east-1", "model": "us.anthropic.m-v1:0"}, ""),
+    "gemini": ({"provider": "pydantic-ai", "model": "google:gemini-3-flash"}, ""),
     "titan": ({"provider": "bedrock", "region": "us-east-1", "model": "amazon.titan-embed"}, ""),
     "cohere": ({"provider": "bedrock", "region": "us-east-1", "model": "cohere.embed"}, ""),
 }
@@ -37,6 +38,7 @@ class Rig:
         self.dialect = dialect
         self.provider = provider
         self.driver = open_driver(kind, ModelConfig(model=self.model, **settings), Path())
+        self.model = self.model.removeprefix("google:")
 
     def script(self, answer):
         self.provider.on(self.model, answer if callable(answer) else lambda request: answer)
@@ -57,7 +59,11 @@ class Rig:
 def serving():
     """For a module's fixture: the provider, with made-up credentials in place of any real ones."""
     with pytest.MonkeyPatch.context() as patch, Provider(ENDPOINTS) as provider:
-        for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "ANTHROPIC_"))]:
+        for name in [
+            name
+            for name in os.environ
+            if name.startswith(("AWS_", "AZURE_", "ANTHROPIC_", "GOOGLE_", "GEMINI_"))
+        ]:
             patch.delenv(name)
         for name in ("TEST_KEY", "AWS_SECRET_ACCESS_KEY"):
             patch.setenv(name, KEY)

@@ -11,6 +11,7 @@ from stretto_drivers.abort import Abort
 from stretto_drivers.chat.base import ChatReply, ChatRequest, Message, ToolCall
 from stretto_drivers.chat.common import (
     BLANK,
+    COMMON_PARAMS,
     FILTERED,
     OnText,
     alternating,
@@ -78,7 +79,7 @@ class _Event(msgspec.Struct):
 class AnthropicChat(ProfiledChat):
     dialect = ANTHROPIC
     tool_prompt_tokens = 700
-    takes_openai_params = False
+    params_taken = COMMON_PARAMS | {"top_k", "thinking", "reasoning_effort", "parallel_tool_calls"}
 
     def __init__(self, config: ModelConfig, home: Path) -> None:
         super().__init__(config, usual_window=200_000)
@@ -145,6 +146,9 @@ class AnthropicChat(ProfiledChat):
         request, params = plan.request, thinking_within(plan.params, plan.limit)
         if stop := params.pop("stop", None):
             params["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+        if effort := params.pop("reasoning_effort", None):
+            params["output_config"] = params.get("output_config", {}) | {"effort": effort}
+        one_call = params.pop("parallel_tool_calls", True) is False
         body: dict[str, Any] = params | {
             "model": self.config.model,
             "max_tokens": plan.limit,
@@ -168,6 +172,10 @@ class AnthropicChat(ProfiledChat):
             body["tools"] = [*body.get("tools", ()), *own]
         if request.tool_choice:
             body["tool_choice"] = {"type": "tool", "name": request.tool_choice}
+        if one_call and request.tools:
+            body["tool_choice"] = body.get("tool_choice", {"type": "auto"}) | {
+                "disable_parallel_tool_use": True
+            }
         return body
 
 

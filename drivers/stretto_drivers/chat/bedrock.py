@@ -10,6 +10,7 @@ from stretto_drivers.abort import Abort
 from stretto_drivers.chat.base import ChatReply, Message, ToolCall
 from stretto_drivers.chat.common import (
     BLANK,
+    COMMON_PARAMS,
     FILTERED,
     OnText,
     alternating,
@@ -44,7 +45,7 @@ _TOP_LEVEL = ("guardrailConfig", "outputConfig", "performanceConfig", "requestMe
 class BedrockChat(ProfiledChat):
     dialect = ANTHROPIC
     tool_prompt_tokens = 700
-    takes_openai_params = False
+    params_taken = COMMON_PARAMS | {"top_k", "thinking"}
 
     def __init__(self, config: ModelConfig, home: Path) -> None:
         super().__init__(config, usual_window=128_000)

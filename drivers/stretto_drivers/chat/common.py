@@ -18,6 +18,7 @@ OnText = Callable[[str], None] | None
 Ending = Literal["end", "length", "refusal", "paused"]
 
 FILTERED = "the provider's content filter stopped the reply"
+COMMON_PARAMS = frozenset({"temperature", "top_p", "stop"})
 BLANK = "(empty)"  # for providers that refuse a message with no text
 
 _REASONS: dict[Ending, str] = {
@@ -35,7 +36,7 @@ class BaseChat:
     strategy: Strategy = "native"
     keeps_threads = False
     tool_prompt_tokens = 0  # what the provider adds to a request that has tools or a schema
-    takes_openai_params = True  # if not, only temperature, top_p and stop keep their meaning
+    params_taken: frozenset[str] | None = None  # of those that a served request may have; None is all
 
     def __init__(self, config: ModelConfig, usual_window: int) -> None:
         self.config = config

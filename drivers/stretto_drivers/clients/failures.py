@@ -74,13 +74,19 @@ def read_key(variable: str) -> str:
 
 
 def body_error(
-    who: str, body: Any, status: int | None, headers: Mapping[str, str], secret: str = ""
+    who: str,
+    body: Any,
+    status: int | None,
+    headers: Mapping[str, str],
+    secret: str = "",
+    *,
+    begun: bool = False,
 ) -> StrettoError:
     """The error that a provider's JSON tells of. With no `status`, it came inside a reply."""
     if isinstance(body, dict):
         body = body.get("error") or body
     fields: dict[str, Any] = body if isinstance(body, dict) else {"message": body or ""}
-    code, begun = fields.get("code"), status is None
+    code, begun = fields.get("code"), begun or status is None
     codes = f"{code} {fields.get('type')}"
     text = str(fields.get("message") or fields.get("detail") or body or "")
     if isinstance(code, str) and code not in text:

@@ -55,6 +55,8 @@ class Request:
     def model(self) -> Any:
         if self.path.startswith("/model/"):  # as Bedrock names it
             return self.path.removeprefix("/model/").rpartition("/")[0]
+        if self.path.endswith("enerateContent"):  # as Gemini does
+            return self.path.rpartition("/")[2].partition(":")[0]
         if self.json is not None:
             return self.json.get("model")
         return self.form["model"][1].decode() if "model" in self.form else None
@@ -80,14 +82,16 @@ class Request:
 
     def _texts(self, role: str) -> list[str]:
         body = self.json or {}
-        given = body.get("messages") or body.get("input") or body.get("prompt") or []
+        given = body.get("messages") or body.get("contents") or body.get("input") or body.get("prompt") or []
         turns = [
             {"role": "user", "content": turn} if isinstance(turn, str) else turn
             for turn in ([given] if isinstance(given, str) else given)
         ]
         return [
             content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
-            for content in (turn["content"] for turn in turns if turn.get("role") == role)
+            for content in (
+                turn.get("content") or turn.get("parts", "") for turn in turns if turn.get("role") == role
+            )
         ]
 
     def hung_up(self, timeout: float) -> bool:

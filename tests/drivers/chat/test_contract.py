@@ -14,6 +14,7 @@ import pytest
 
 from stretto_drivers.abort import Abort
 from stretto_drivers.chat.base import ImageInput, Message, ToolCall, ToolSpec
+from stretto_drivers.chat.common import FILTERED
 from stretto_drivers.errors import (
     Aborted,
     NotServed,
@@ -34,7 +35,7 @@ LOOKUP = ToolSpec("lookup", "Look it up", {"type": "object", "properties": {"q":
 provider = pytest.fixture(scope="module")(serving)
 
 
-@pytest.fixture(scope="module", params=["openai", "responses", "azure", "anthropic", "bedrock"])
+@pytest.fixture(scope="module", params=["openai", "responses", "azure", "anthropic", "bedrock", "gemini"])
 def shared(request, provider):
     return Rig(provider, request.param)
 
@@ -92,11 +93,8 @@ def test_an_empty_reply_is_an_answer_and_may_be_sent_back(rig, on_text):
     reply = rig.ask(on_text=on_text)
     assert (reply.message.text, reply.stop) == ("", "end")
     rig.ask("hi", reply.message, "again")
-    assert [turn["role"] for turn in rig.sent.get("messages") or rig.sent["input"]] == [
-        "user",
-        "assistant",
-        "user",
-    ]
+    turns = rig.sent.get("messages") or rig.sent.get("contents") or rig.sent["input"]
+    assert [turn["role"].replace("model", "assistant") for turn in turns] == ["user", "assistant", "user"]
     assert '"text": ""' not in json.dumps(rig.sent)
 
 
@@ -123,6 +121,8 @@ def test_tool_calls_and_their_results_make_a_round_trip(rig, on_text):
 
 
 def test_broken_arguments_reach_the_caller_but_are_never_sent_back(rig):
+    if rig.dialect == "gemini":
+        pytest.skip("its arguments are an object, which cannot be broken")
     broken = '{"q": "aaa" "bbb"}'
     rig.script(Reply(tool_calls=[("lookup", broken)]))
     message = rig.ask(tools=(LOOKUP,), on_text=len).message
@@ -146,7 +146,7 @@ def test_a_tool_with_a_choice_of_shapes_is_offered_as_one_object(rig):
         node for node in nodes(rig.sent) if {"number", "surname"} <= node.get("properties", {}).keys()
     ]
     assert offered["required"] == ["kind"]
-    assert len(offered["properties"]["kind"]["anyOf"]) == 2
+    assert re.search('"id".*"name"', json.dumps(offered["properties"]["kind"]))
 
 
 @pytest.mark.parametrize(("fields", "kind"), [(17, ["string", "null"]), (25, "string")])
@@ -185,7 +185,8 @@ def test_too_long_is_one_error_in_any_words(rig, status, said):
 
 def test_a_tool_can_be_forced(rig):
     rig.ask(tools=(LOOKUP,), tool_choice="lookup")
-    assert "lookup" in json.dumps(rig.sent.get("tool_choice") or rig.sent["toolConfig"]["toolChoice"])
+    config = {name: value for name, value in rig.sent.get("toolConfig", {}).items() if name != "tools"}
+    assert re.search("lookup|ANY", json.dumps(rig.sent.get("tool_choice") or config))
 
 
 def test_a_history_from_another_provider_is_accepted(rig):
@@ -204,13 +205,14 @@ def test_params_reach_the_provider_but_cannot_raise_the_limit(rig):
     reply = rig.ask("x" * 100, max_tokens=20, params={"temperature": 0.25, "top_k": 3, "max_tokens": 50})
     assert reply.used.output_tokens == 20
     assert '"temperature": 0.25' in json.dumps(rig.sent)
-    assert '"top_k": 3' in json.dumps(rig.sent)
+    assert re.search('"(top_k|topK)": 3', json.dumps(rig.sent))
 
 
 def test_a_refusal_is_not_an_answer(rig, on_text):
     rig.script(Reply(refusal="I will not."))
     reply = rig.ask(on_text=on_text)
-    assert (reply.stop, reply.message.text) == ("refusal", "I will not.")
+    said = FILTERED if rig.dialect == "gemini" else "I will not."  # it gives no reason
+    assert (reply.stop, reply.message.text) == ("refusal", said)
     rig.script(Reply(finish="content_filter"))
     reply = rig.ask(on_text=on_text)
     assert reply.stop == "refusal"

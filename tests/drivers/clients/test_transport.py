@@ -20,11 +20,11 @@ from stretto_drivers.clients import transport
 from stretto_drivers.clients.tls import tls_context
 from stretto_drivers.errors import Aborted, ConfigError, NotServed, ProviderUnavailable
 from tests.support.dialects import ENDPOINTS
-from tests.support.drivers import DIALECTS, Rig, serving
+from tests.support.drivers import Rig, serving
 from tests.support.provider import Provider
 
 plain = pytest.fixture(scope="module")(serving)
-each_dialect = pytest.mark.parametrize("dialect", ["openai", "anthropic", "bedrock"])
+each_dialect = pytest.mark.parametrize("dialect", ["openai", "anthropic", "bedrock", "gemini"])
 
 
 @pytest.fixture(scope="module")
@@ -156,7 +156,7 @@ def test_a_silent_call_keeps_its_connection_alive(plain, dialect):
 
 
 def test_all_streams_are_read_on_one_loop(plain):
-    rigs, loops = [Rig(plain, dialect) for dialect in list(DIALECTS)[:4]], set()
+    rigs, loops = [Rig(plain, dialect) for dialect in ("openai", "responses", "anthropic", "gemini")], set()
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda rig: rig.ask(on_text=lambda _: loops.add(asyncio.get_running_loop())), rigs * 2))
     assert len(loops) == 1

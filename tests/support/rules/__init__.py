@@ -5,7 +5,7 @@ A rule for particular models knows them by name.
 """
 
 from stretto.testing.server import Raw
-from tests.support.rules import claude, compatible, openai
+from tests.support.rules import claude, compatible, gemini, openai
 
 _RULES = {
     "/chat/completions": [*openai.CHAT, *compatible.CHAT],
@@ -13,6 +13,8 @@ _RULES = {
     "/v1/messages": claude.MESSAGES,
     "/converse": claude.CONVERSE,
     "/converse-stream": claude.CONVERSE,
+    ":generateContent": gemini.GENERATE,
+    ":streamGenerateContent": gemini.GENERATE,
 }
 
 
