@@ -64,7 +64,7 @@ from stretto.errors import (
 )
 from stretto.files.uploads import File
 from stretto.ledger.catalog.decisions import Decision
-from stretto.ledger.schema.rows import Turn
+from stretto.ledger.schema.turns import Turn
 from stretto.views.transcripts import TranscriptEntry
 from stretto_drivers.errors import ConfigError, PassingError, StrettoError
 from stretto_memory.artifacts import Artifact

@@ -65,6 +65,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     remotes: dict[str, Remote] = {}
 
     retention: Seconds = DEFAULT_RETENTION
+    conversation_retention: Seconds | None = None  # since its last use
     archive_after: Annotated[float, msgspec.Meta(ge=0)] = 60
     lease: Seconds = 5
     resend_after: Seconds = 5

@@ -19,3 +19,7 @@ MAX_UNREAD_SIGNALS = 1000  # that one run keeps until its steps take them
 MAX_CALLS = 20_000  # that one function makes through its Context
 MAX_WEIGHT = 1000  # of a tenant; the least is one over this
 MAX_CONVERSATION_NAME_CHARS = 500
+MAX_MESSAGES = 1000  # that are sent to one agent while it works
+MAX_WORKSPACE_FILES = 50_000  # with its folders
+MAX_WORKSPACE_BYTES = 2**30
+MAX_WORKSPACE_PATH_BYTES = 1024

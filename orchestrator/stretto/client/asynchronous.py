@@ -23,7 +23,7 @@ from stretto.definitions.base import Result, Runnable
 from stretto.errors import RunTimeout
 from stretto.ledger.catalog.decisions import Decision
 from stretto.ledger.runs.reads import Entry
-from stretto.ledger.schema.rows import Turn
+from stretto.ledger.schema.turns import Turn
 from stretto.views.transcripts import TranscriptEntry
 from stretto_memory.artifacts import Artifact
 
@@ -273,6 +273,9 @@ class AsyncRun(Generic[Result]):
     async def reject(self, question_id: str, reason: str = "", *, by: str | None = None) -> None:
         await self._call(self._run.reject, question_id, reason, by=by)
 
+    async def send(self, text: str, *, task: str | None = None, key: str | None = None) -> None:
+        await self._call(self._run.send, text, task=task, key=key)
+
     async def signal(self, name: str, value: Any = None, key: str | None = None) -> None:
         await self._call(self._run.signal, name, value, key)
 
@@ -301,6 +304,9 @@ class AsyncConversations:
 
     async def delete(self, conversation: str) -> None:
         await self._call(self._conversations.delete, conversation)
+
+    async def list(self) -> list[str]:
+        return await self._call(self._conversations.list)
 
 
 class AsyncMemory:

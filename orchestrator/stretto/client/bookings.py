@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from stretto.graph.compile import Graph
-from stretto.ledger.conversations.store import conversation_id
+from stretto.ledger.conversations.names import conversation_id
 from stretto.templates.references import in_template
 from stretto_drivers.errors import StrettoError
 

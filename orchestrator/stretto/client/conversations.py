@@ -1,8 +1,11 @@
-"""Conversations: each is a list of turns, kept until it is deleted."""
+"""Conversations: each is a list of turns, kept until it is deleted or expires."""
 
-from stretto.ledger.conversations.store import conversation_folder, conversation_id
-from stretto.ledger.schema.rows import Turn
+import builtins
+
+from stretto.ledger.conversations.names import conversation_id, id_prefix
+from stretto.ledger.schema.turns import Turn
 from stretto.services import Services
+from stretto_drivers.errors import StrettoError
 
 
 class Conversations:
@@ -13,14 +16,18 @@ class Conversations:
         self._store = services.ledger.conversations
         self._tenant = tenant
 
-    def load(self, conversation: str, last: int | None = None) -> list[Turn]:
+    def list(self) -> builtins.list[str]:
+        """Their names, in order."""
+        return [each.removeprefix(id_prefix(self._tenant)) for each in self._store.ids(self._tenant)]
+
+    def load(self, conversation: str, last: int | None = None) -> builtins.list[Turn]:
         """Its turns, or the `last` few, oldest first. One that never began has none."""
+        if last is not None and not (type(last) is int and last >= 0):
+            raise StrettoError(f"`last` is a number of turns, not {last!r:.100}.")
         return self._store.load(conversation_id(str(conversation), self._tenant), last)
 
     def delete(self, conversation: str) -> None:
-        """Remove its turns, and the artifacts that it kept."""
-        from stretto.storage.namespaces import open_memory  # slow to import
+        """Remove its turns, its workspace and the artifacts that it kept."""
+        from stretto.storage.conversations import delete_conversation  # slow to import
 
-        stored_as = conversation_id(str(conversation), self._tenant)
-        self._store.delete(stored_as)
-        open_memory(self._services).drop(conversation_folder(stored_as))
+        delete_conversation(self._services, conversation_id(str(conversation), self._tenant))

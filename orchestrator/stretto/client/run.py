@@ -13,6 +13,7 @@ from stretto.client.blockers import Blocker, Told, event_of, find_blockers
 from stretto.client.downloads import write_outputs
 from stretto.client.events import FINAL, Event, decode_event
 from stretto.client.maps import LOOK_EVERY, Progress, Results, read_progress
+from stretto.client.messages import send_message
 from stretto.client.options import checked_by
 from stretto.client.records import Question, TaskRecord, read_failures, read_records
 from stretto.client.signals import send_signal
@@ -228,6 +229,13 @@ class Run(Generic[Result]):
         if not isinstance(reason, str):
             raise AnswerRefused(f"the reason for a rejection is text, not {reason!r:.200}.")
         self.answer(_approval(question_id), approvals.rejecting(reason), by=by)
+
+    def send(self, text: str, *, task: str | None = None, key: str | None = None) -> None:
+        """Add a message before the agent's next model call, or raise SignalRefused if it has answered.
+
+        `task` names the agent, if there are several. The same `key` again does nothing.
+        """
+        send_message(self._services, self.id, self._graph, text, task, key)
 
     def signal(self, name: str, value: Any = None, key: str | None = None) -> None:
         """Hand `value` to the step that waits for `name`, now or later. The same `key` again does nothing."""

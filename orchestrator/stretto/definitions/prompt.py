@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
-from stretto.definitions.base import OneTool, Rules, Structure, Task, Tools
+from stretto.definitions.base import Nested, OneTool, Rules, Structure, Task, Tool, Tools
 from stretto.definitions.fields import (
     ChatAlias,
     Context,
@@ -17,9 +17,11 @@ from stretto.definitions.fields import (
     Seconds,
     Template,
     ValueList,
+    as_tuple,
 )
 from stretto.errors import DefinitionError
-from stretto_drivers.model import Strategy
+from stretto.templates.names import Reference
+from stretto_drivers.model import Kind, Strategy
 
 _TYPE_NAMES = {str: "string", int: "num", float: "num", list: "list", dict: "dict"}
 
@@ -31,6 +33,7 @@ def _type_name(given: Any) -> Any:
 
 
 OutputType = Annotated[Literal["string", "num", "json", "list", "dict"], Role("data", _type_name)]
+OnBusy = Literal["queue", "steer", "interrupt"]
 
 
 class PromptTask(Task, frozen=True, tag="prompt"):
@@ -52,8 +55,21 @@ class PromptTask(Task, frozen=True, tag="prompt"):
     model: ChatAlias = "default"
     params: Data = {}
     batch: bool = False
+    compact: bool | str = True  # or the alias that writes the summaries
+    on_busy: OnBusy = "queue"  # what this does to a turn of its conversation that is under way
+    recall_private: bool = True  # False leaves the conversation's private turns out
+
+    def aliases(self) -> Iterator[tuple[Kind, str]]:
+        yield from super().aliases()
+        if isinstance(self.compact, str):
+            yield "chat", self.compact
 
     def problems(self) -> Iterator[str]:
+        handoffs = [tool for tool in self.tools if isinstance(tool, HandoffTool)]
+        if handoffs and not self.reflect_on_tool_use:
+            yield "with `reflect_on_tool_use=False` nobody would answer after a handoff. Remove one or the other."
+        for tool in handoffs:
+            yield from tool.conflicts(self)
         if self.batch and self.stream:
             yield "a reply from a batch cannot be streamed. Remove `stream` or `batch`."
         if self.output_schema is not None and self.output_type is not None:
@@ -91,6 +107,44 @@ class AssistantTask(Task, frozen=True, tag="assistant"):
     stream: bool | None = None
     model: ChatAlias = "default"
     params: Data = {}
+    compact: bool | str = True
+
+
+class HandoffTool(Tool, frozen=True, tag="handoff"):
+    """One of an Agent's `handoffs`. A name stands for another agent of the same team."""
+
+    structure: Nested
+
+    @property
+    def target(self) -> str:
+        return self.structure if isinstance(self.structure, str) else self.structure.name
+
+    def references(self) -> Iterator[Reference]:
+        """The specialist's role and tools see the names of the agent that hands over."""
+        if isinstance(self.structure, Agent):
+            yield from (
+                msgspec.structs.replace(self.structure, input="", conversation=None).members()[0].references()
+            )
+
+    def conflicts(self, task: PromptTask) -> Iterator[str]:
+        """What the specialist asks for that a step which is under way cannot give."""
+        agent = self.structure
+        if not isinstance(agent, Agent | str):
+            yield f'`handoffs` takes Agents, and "{agent.name}" is not one. Give it as a StructureRunTool.'
+        for option in _OF_THE_STEP if isinstance(agent, Agent) else ():
+            if (value := getattr(agent, option)) and (
+                value != getattr(task, option, None) or option == "timeout"
+            ):
+                yield (
+                    f'"{self.target}" takes over within its caller\'s step, so it cannot have its own `{option}`. '
+                    "Put that on the agent that is submitted."
+                )
+
+
+_OF_THE_STEP = (
+    "pool", "context", "images", "on_before_run", "on_after_run", "off_prompt", "declassify", "batch",
+    "timeout", "on_end",
+)  # fmt: skip
 
 
 class Agent(Structure, frozen=True, tag="agent"):
@@ -120,8 +174,32 @@ class Agent(Structure, frozen=True, tag="agent"):
     declassify: bool = False
     cache: Seconds | None = None
     batch: bool = False
+    compact: bool | str = True
+    on_busy: OnBusy = "queue"
+    recall_private: bool = True
+    handoffs: Annotated[Sequence[Structure | str], Role("structure", as_tuple)] = ()
+    description: str | None = None  # for the agents that may hand over to it
 
     def members(self) -> Sequence[Task]:
-        own = {"name", "rules", "notation", "timeout", "on_end"}
+        own = {"name", "rules", "notation", "timeout", "on_end", "handoffs", "description"}
         arguments = {key: value for key, value in msgspec.structs.asdict(self).items() if key not in own}
+        arguments["tools"] = (*self.tools, *map(HandoffTool, self.handoffs))
         return [PromptTask("agent", **arguments)]
+
+    def team(self) -> Iterator["Agent"]:
+        """This agent, and those that it may hand over to, directly or not."""
+        yield self
+        for each in self.handoffs:
+            if isinstance(each, Agent):
+                yield from each.team()
+
+
+def takes_messages(task: Task, structure: Structure, path: str) -> bool:
+    """Whether a message can join the step while it works. Any other prompt saves a move."""
+    if not (isinstance(task, PromptTask) and task.reflect_on_tool_use):
+        return False
+    return (
+        bool(task.tools)
+        or task.conversation is not None
+        or (isinstance(structure, Agent) and path == task.id)
+    )

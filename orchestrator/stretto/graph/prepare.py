@@ -10,6 +10,7 @@ from stretto.definitions import codec
 from stretto.definitions.base import Runnable, Structure
 from stretto.definitions.containers import StructureRunTool
 from stretto.definitions.definition import Definition, roles
+from stretto.definitions.prompt import Agent
 from stretto.errors import DefinitionError
 from stretto.graph import bindings
 from stretto.graph.catalogue import Catalogue
@@ -63,15 +64,18 @@ def prepare(structure: Runnable | str, resolve: Resolver) -> Prepared:
     return prepared
 
 
-def _inline(value: Any, role: str, resolve: Resolver, names: list[str], depth: int) -> Any:
+def _inline(
+    value: Any, role: str, resolve: Resolver, names: list[str], depth: int, team: Collection[str] = ()
+) -> Any:
+    """A name in `team` is that of an agent to hand over to, which the definition has already."""
     if isinstance(value, tuple):
         if len(value) > limits.MAX_TASKS:
             raise DefinitionError(
                 f"a structure has {len(value):,} tasks, and the limit is {limits.MAX_TASKS:,}. Use a MapTask."
             )
-        parts = tuple(_inline(part, role, resolve, names, depth) for part in value)
+        parts = tuple(_inline(part, role, resolve, names, depth, team) for part in value)
         return parts if names else value
-    if role == "structure" and isinstance(value, str):
+    if role == "structure" and isinstance(value, str) and value not in team:
         names.append(value)
         value = resolve(value)
     if not isinstance(value, Definition) or getattr(value, "remote", None):  # only the remote knows that name
@@ -80,8 +84,11 @@ def _inline(value: Any, role: str, resolve: Resolver, names: list[str], depth: i
         raise DefinitionError(
             f"structures are nested more than {limits.MAX_DEPTH} deep, or one runs itself. Use a Flow to repeat."
         )
+    team = {*team, *(each.name for each in value.team())} if isinstance(value, Agent) else ()
     changes = {
-        name: _inline(getattr(value, name), inner.name, resolve, names, depth + 1)
+        name: _inline(
+            getattr(value, name), inner.name, resolve, names, depth + 1, team if name == "handoffs" else ()
+        )
         for name, inner in roles(type(value)).items()
         if inner.name in ("task", "tool", "structure")
     }

@@ -12,7 +12,9 @@ from stretto.ledger.catalog.roster import Roster
 from stretto.ledger.catalog.schedules import Schedules
 from stretto.ledger.catalog.traces import Traces
 from stretto.ledger.connection.connection import SOCKET_TIMEOUT, Connection
+from stretto.ledger.conversations.mailboxes import Mailboxes
 from stretto.ledger.conversations.store import ConversationStore
+from stretto.ledger.conversations.workspaces import WorkspaceVersions
 from stretto.ledger.formats import formats, upgrade
 from stretto.ledger.lines.cache import Cache
 from stretto.ledger.lines.locks import Locks
@@ -53,7 +55,9 @@ class Ledger:
         self.requests = Requests(connection)
         self.roster = Roster(connection)
         self.locks = Locks(connection)
-        self.conversations = ConversationStore(connection)
+        self.conversations = ConversationStore(connection, codec.blobs)
+        self.mailboxes = Mailboxes(connection)
+        self.workspaces = WorkspaceVersions(connection)
         self.speakers = Speakers(connection)
         self.batches = Batches(connection)
         self.cache = Cache(connection)

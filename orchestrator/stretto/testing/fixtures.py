@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pytest
 
 from stretto.client.client import Client, ConfigSource
+from stretto.storage.conversations import delete_conversation
 from stretto.testing.model import ScriptedModel
 
 
@@ -60,4 +61,5 @@ def stretto_client(_stretto_cluster: Client, stretto_model: ScriptedModel) -> It
     runs = client.runs()
     for run in runs[: len(runs) - earlier]:
         run.cancel()
-    client._services.ledger.conversations.clear()
+    for conversation in client._services.ledger.conversations.all_ids():
+        delete_conversation(client._services, conversation)

@@ -23,10 +23,10 @@ class TranscriptMessage(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class TranscriptEntry(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One call. While it is under way, or if its worker died, it has no `ended`."""
+    """One call, or a compaction. While it is under way, or if its worker died, it has no `ended`."""
 
     id: str
-    type: Literal["model_call", "tool_call"]
+    type: Literal["model_call", "tool_call", "compaction"]
     name: str  # the model's alias, or the tool's name
     started: float  # Unix seconds
     attempt: int = 1

@@ -83,8 +83,10 @@ def test_every_type_of_task_and_tool_is_public():
     def built_in(base):
         return {kind.__name__ for kind in types_of(base).values() if kind.__module__.startswith("stretto.")}
 
-    assert built_in(Task) - {"InterpreterTask", "WorkflowFunctionTask"} <= set(stretto.__all__)
-    assert built_in(Tool) <= set(stretto.tools.__all__)
+    assert built_in(Task) - {"InterpreterTask", "WorkspaceCallTask", "WorkflowFunctionTask"} <= set(
+        stretto.__all__
+    )
+    assert built_in(Tool) - {"HandoffTool"} <= set(stretto.tools.__all__)
 
 
 def test_a_definition_is_frozen():

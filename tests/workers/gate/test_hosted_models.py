@@ -15,7 +15,6 @@ from tests.support.cluster import Cluster
 from tests.support.hosted import HOSTED, INPUT, OUTPUT, THINKING, offered, stubborn_model, wants_json
 from tests.support.provider import Provider, Raw, Reply
 from tests.support.rules import refusal
-from tests.support.rules.claude import unmarked
 
 pytestmark = pytest.mark.slow
 
@@ -214,19 +213,25 @@ def test_thinking_that_only_the_total_shows_is_counted(run):
     assert (usage.output_tokens, usage.reasoning_tokens) == (970, 900)
 
 
-@pytest.mark.parametrize("alias", [*CLAUDES, "default"])
-def test_history_is_chosen_once_though_a_tools_result_fills_the_window(run, alias):
-    def reader(request):
-        fresh = request.body.rfind(b"Read it.") > request.body.rfind(b"A long page.")
-        return Reply(tool_calls=[("long_page", {})]) if fresh else "Done."
+# Only a profile says that OpenAI wants past messages labelled, and the stand-in insists on that.
+@pytest.mark.parametrize("alias", [alias for alias in EVERY if alias not in ("openai_next", "azure")])
+def test_compaction_and_earlier_turns_keep_the_rules_for_tool_calls_and_reasoning(run, alias):
+    def read():
+        made = []
 
-    task = PromptTask("a", "Read it.", model=alias, tools=[long_page], conversation=f"long with {alias}")
-    for _ in range(3):
-        started, asked = run(task, reader)
-    first, second = (request.json.get("messages") or request.json["input"] for request in asked)
-    assert len(first) > 1
-    assert unmarked(second[: len(first)]) == unmarked(first)
-    assert (started.result(), any(map(refusal, asked))) == ("Done.", False)
+        def reader(request):
+            if not offered(request):
+                return "A summary."
+            made.append(request)
+            return Reply(tool_calls=[("long_page", {})]) if len(made) < 4 else "Done."
+
+        task = PromptTask("a", "Read it.", model=alias, tools=[long_page], conversation=f"long with {alias}")
+        return run(task, reader)
+
+    read()  # in which a model that no profile knows is refused some things
+    started, asked = read()
+    assert (started.result(), [refusal(each).body for each in asked if refusal(each)]) == ("Done.", [])
+    assert "compacted" in [event.type for event in started.events()]
 
 
 def test_deepseek_takes_an_agents_earlier_turns(run):

@@ -1,5 +1,6 @@
 """Every worker's share of housekeeping: archiving ended runs, and removing what has expired or is orphaned."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,12 +9,15 @@ from contextlib import contextmanager
 import structlog
 
 from stretto.ledger.archive.archive import Due
+from stretto.ledger.conversations.names import conversation_folder
 from stretto.services import Services
+from stretto.storage.conversations import delete_conversation, finish_deletion
 from stretto.storage.namespaces import open_memory
 from stretto.storage.removal import remove_blobs, remove_marked
 
 INTERVAL = 5
 SWEEP_INTERVAL = 3600
+RETRY_SECONDS = 60  # after which a conversation's archiving or removal is tried again
 ARCHIVERS = 4  # threads, for a put to S3 mostly waits
 UPLOAD_SECONDS = 5, 6 * 3600  # a submission may upload for `retention`, within these bounds
 
@@ -26,12 +30,14 @@ def chores(services: Services) -> list[Callable[[], float]]:
     def archive() -> float:
         time.sleep(min(max(config.archive_after / 2, 0.05), config.retention / 2, INTERVAL))
         archive_runs(services)
+        cool_conversations(services)
         return 0
 
     def expire() -> float:
-        time.sleep(min(config.retention / 2, INTERVAL))
+        time.sleep(min(config.retention / 2, (config.conversation_retention or math.inf) / 2, INTERVAL))
         expire_runs(services)
         sweep_orphans(services)
+        expire_conversations(services)
         return 0
 
     def tidy() -> float:
@@ -80,6 +86,25 @@ def sweep_orphans(services: Services) -> None:
                 deletion.forget_orphan(run_id)
 
 
+def cool_conversations(services: Services) -> None:
+    """Move the turns of those that are not in use to the blob store."""
+    config, store = services.config, services.ledger.conversations
+    while due := store.due("warm", config.archive_after, RETRY_SECONDS):
+        for conversation in due:
+            with _apart("archived", conversation_folder(conversation), "conversation"):
+                store.cool(conversation)
+
+
+def expire_conversations(services: Services) -> None:
+    store, retention = services.ledger.conversations, services.config.conversation_retention
+    for conversation in store.due("deleted", RETRY_SECONDS, RETRY_SECONDS):  # whoever began it has died
+        with _apart("removed", conversation_folder(conversation), "conversation"):
+            finish_deletion(services, conversation)
+    while retention and (due := store.due("all", retention, 0)):
+        for conversation in due:
+            delete_conversation(services, conversation, unused=retention)
+
+
 def sweep(services: Services) -> None:
     """Every worker calls this often. One of them, once an interval, goes through the index cache."""
     retention = services.config.retention
@@ -88,9 +113,9 @@ def sweep(services: Services) -> None:
 
 
 @contextmanager
-def _apart(verb: str, run_id: str) -> Iterator[None]:
+def _apart(verb: str, name: str, kind: str = "run") -> Iterator[None]:
     """One run's failure does not hold up the others. It is due again after a lease."""
     try:
         yield
     except Exception:
-        _log.exception(f"a run could not be {verb}, and will be tried again", run=run_id)
+        _log.exception(f"a {kind} could not be {verb}, and will be tried again", **{kind: name})

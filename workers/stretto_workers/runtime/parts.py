@@ -14,7 +14,7 @@ _EXECUTORS = {
     "stretto.definitions.ending": ["pools.ending"],
     "stretto.definitions.media": ["pools.image", "pools.audio"],
     "stretto.definitions.people": ["pools.people.asking", "pools.people.forms"],
-    "stretto.definitions.prompt": ["pools.prompt.tasks"],
+    "stretto.definitions.prompt": ["pools.prompt.tasks", "pools.prompt.handoffs"],
     "stretto.definitions.python": ["pools.durable.workflows"],
     "stretto.definitions.retrieval": ["pools.prompt.retrieval"],
     "stretto.definitions.text": ["pools.prompt.text"],

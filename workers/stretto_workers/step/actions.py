@@ -1,6 +1,6 @@
 """What a tool offers to a model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,16 @@ class Action:
     external: bool = False  # its arguments leave the cluster, so private data never may
     close: Callable[[], None] | None = None  # called however this execution of the step ends
     check: Callable[[dict[str, Any]], object] | None = None  # raises Invalid for what the schema lets through
+    ordered: bool = False  # a round's calls of such actions run one at a time, in the model's order
+    then: Callable[[Step, Any], Any] | None = None  # makes the result from that of its Child
+
+
+@dataclass
+class Effect:
+    """A result whose journal entry must be stored in one move with a change."""
+
+    value: Any
+    save: Callable[[Mapping[str, bytes]], None]  # makes the change, and stores these fields of the run's data
 
 
 def parameters(required: dict[str, str], optional: dict[str, str] | None = None) -> dict[str, Any]:

@@ -94,6 +94,30 @@ class Journal:
         if not self._services.ledger.moves.note(self._attempt, self._along() | self.dump(entries), event):
             raise Aborted("the step was cancelled, or another attempt has it")
 
+    @property
+    def used(self) -> set[str]:
+        """The fields of the entries that this execution has looked for or written."""
+        return self._used.copy()
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether the replay has reached the last entry that an earlier execution wrote."""
+        last = next(reversed(self._earlier().entries), None)
+        return last is None or last in self._used
+
+    def checkpoint(
+        self, key: str, entry: Marked, keep: set[str], event: tuple[str, Mapping[str, Any]] | None = None
+    ) -> None:
+        """Replace all entries by this one, but for the fields to `keep`. A later execution replays from here."""
+        keep, earlier = keep - {self.field(key)}, self._earlier()
+        if not self._services.ledger.moves.checkpoint(
+            self._attempt, self._along() | self.dump({key: entry}), keep, event
+        ):
+            raise Aborted("the step was cancelled, or another attempt has it")
+        self._used.intersection_update({*keep, self.field(key)})
+        kept = {name: value for name, value in earlier.entries.items() if name in keep}
+        self._read[0] = StoredJournal(kept, len(kept), earlier.complete)
+
     def dump(self, entries: Mapping[str, Marked]) -> dict[str, bytes]:
         """Entries as fields of the run's data, for a move that stores those."""
         codec, run_id = self._services.codec, self._attempt.run

@@ -8,6 +8,7 @@ from typing import Any
 
 import cachetools
 
+from stretto.definitions.prompt import PromptTask
 from stretto.definitions.stored import KEY_PREFIX
 from stretto.graph import paths
 from stretto.graph.compile import Graph, Node
@@ -43,6 +44,8 @@ def sure_reads(scope: str, node: Node) -> list[str]:
     names = [fields.output(scope + parent) for parent in node.reads]
     if any(found.name in ("inputs", "args") for found in node.own_references):
         names.append(fields.bindings(scope))
+    if not scope and isinstance(node.task, PromptTask):
+        names.append(fields.mailbox(node.id))
     return names
 
 

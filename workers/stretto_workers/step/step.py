@@ -80,6 +80,8 @@ class Step:
         self.touched: dict[str, Artifact] = {}  # those whose content it has read, by namespace
         self.records: dict[str, bytes] = {}  # stored in the run's data with the step's outcome
         self.discard_on_commit: set[str] = set()  # fields of the run's data, besides the journal's
+        self.conversation: str | None = None  # the id of the one in which it takes a turn
+        self.workspace: str | None = None  # the folder in which its function may work
         self.answered = False  # a person has answered it
         self.chosen: list[str] = []  # a branch's options, or what a Flow runs next
 
@@ -163,6 +165,10 @@ class Step:
         artifact = artifacts.store(blobs, folder, content, mime, name=name, private=private)
         self.seen.append(artifact)
         return artifact
+
+    def kept_handle(self, stored: Mapping[str, Any]) -> Artifact:
+        """The handle that has these `fields()`."""
+        return Artifact(**stored, blobs=self.services.blobs)
 
     def keep_paid(self, write: Callable[[], T]) -> T:
         """Store what a model was paid for. A retry would pay again, so this waits here for the blob store."""

@@ -1,1 +1,1 @@
-"""What conversations keep: their turns."""
+"""What agents keep: conversations, the messages that are sent to them, and their workspaces' versions."""

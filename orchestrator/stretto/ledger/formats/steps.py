@@ -43,7 +43,13 @@ def for_each_run(script: str) -> Callable[[Connection, Codec], None]:
     return take
 
 
+def _list_conversations(connection: Connection, _: Codec) -> None:
+    for page in names(connection, keys.CONVERSATION):
+        connection.move("upgrade_conversations", Result, {"conversations": page})
+
+
 STEPS = [
     Step(2, for_each_run("upgrade_listing")),
     Step(3, for_each_run("upgrade_held")),
+    Step(3, _list_conversations),
 ]

@@ -216,6 +216,17 @@ class Moves:
         request = attempt._asdict() | ({"event": event[0], "data": event[1]} if event else {})
         return self._move("note", Written, request, data).outcome == "ok"
 
+    def checkpoint(
+        self,
+        attempt: Attempt,
+        data: Mapping[str, bytes],
+        keep: set[str],
+        event: tuple[str, Mapping[str, Any]] | None,
+    ) -> bool:
+        """As `note`, and the journal loses all its earlier entries but those to `keep`."""
+        request = attempt._asdict() | ({"event": event[0], "data": event[1]} if event else {})
+        return self._move("checkpoint", Written, request | {"keep": list(keep)}, data).outcome == "ok"
+
     def journal(self, attempt: Attempt) -> StoredJournal:
         """All that the step has journalled. It takes one call for each 1,000 entries or 8 MB."""
         entries: dict[str, bytes] = {}

@@ -78,6 +78,13 @@ SIGNAL = "signal:"  # + number:name: a signal that no step has taken yet
 INBOX = "inbox:"  # + name: the numbers of the `first` and the `last` such signal
 SIGNAL_KEY = "signalled:"  # + a digest of a signal's name and key: set once it has come
 TURN = "turn:"  # + path: set once the step has added its turn to a conversation
+TURN_BEGAN = "turn began:"  # + path: a `turns.Began`
+MAILBOX = "mailbox:"  # + path: how many messages the agent was sent, and the model call that each has joined
+MESSAGE = "message:"  # + number:path
+MESSAGE_KEY = "messaged:"  # + a digest of a message's key: set once it has come
+WORKSPACE = "workspace:"  # + the scope or the step whose it is: a `WorkspaceRow`, as the run last left it
+WORKSPACE_BEGAN = "workspace began:"  # + path: the `WorkspaceRow` with which the step began
+WORKSPACE_SAVED = "workspace saved:"  # + path: a token of the step's last change, in case the reply is lost
 RESULT_IDS = "results:"  # + digest: the tasks that give the result, for a reader that lacks a task type
 ROOTS = "roots:"  # + digest:page: a wide structure's roots, past the first page
 EDGES = "edges:"  # + path:page: the edges that a wide step has yet to follow
@@ -111,6 +118,10 @@ def journal_slot(path: str, number: int) -> str:
 
 def answer(question_id: str) -> str:
     return ANSWER + question_id
+
+
+def mailbox(path: str) -> str:
+    return MAILBOX + path
 
 
 def roots(digest: str, page: int) -> str:

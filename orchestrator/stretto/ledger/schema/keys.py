@@ -88,7 +88,14 @@ COUNTERS = "{stretto}:counters"  # a hash of `fields.COUNTERS`
 LOCK = "{stretto}:lock:"  # + name
 
 # Memory
-CONVERSATION = "{stretto}:conversation:"  # + name: a list of `rows.Turn`, as JSON
+CONVERSATION = "{stretto}:conversation:"  # + conversation: a list of its newest `turns.Turn`s, as JSON
+CONVERSATION_HEADS = "{stretto}:conversation-heads"  # a hash from a conversation to its `turns.Head`
+CONVERSATION_NAMES = "{stretto}:conversation-names"  # them all, sorted so that a prefix finds a tenant's
+CONVERSATIONS = "{stretto}:conversations"  # them all, by when each was last used
+WARM_CONVERSATIONS = "{stretto}:warm-conversations"  # those that may have turns or drafts in Redis, likewise
+DELETED_CONVERSATIONS = "{stretto}:deleted-conversations"  # those whose blobs have yet to be removed
+DRAFTS = "{stretto}:drafts:"  # + conversation: the members whose turns have begun and are not added
+DRAFT = "{stretto}:draft:"  # + "<member>\n<conversation>": a hash of the parts of that turn so far
 SPEAKERS = "{stretto}:speakers:"  # + conversation: the members that have or want its next turn, in order
 HANDLE = "{stretto}:handle:"  # + namespace: the handle of an off-prompt output
 CACHE = "{stretto}:cache:"  # + digest + tenant: the member that has made that output, or is making it

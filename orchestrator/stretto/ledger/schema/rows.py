@@ -277,25 +277,6 @@ class Limiter(msgspec.Struct):
     output: float | None = None  # a moving average of output tokens
 
 
-class ToolUse(msgspec.Struct, frozen=True):
-    """A tool call within a turn, as the model saw it."""
-
-    tool: str
-    arguments: str  # JSON
-    result: str
-
-
-class Turn(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One exchange in a conversation."""
-
-    input: str
-    output: str
-    private: bool = False
-    threads: dict[str, str] = {}  # by alias: the provider's copy of the conversation, up to this turn
-    tools: list[ToolUse] = []
-    artifacts: list[dict[str, Any]] = []  # the fields of the handles that it mentions, which it keeps
-
-
 class Marked(NamedTuple):
     """A value in a run's data, and whether it derives from private data."""
 

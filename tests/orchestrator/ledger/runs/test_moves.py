@@ -21,9 +21,15 @@ WRITES = {
     "note": lambda run, attempt: run.moves.note(attempt, {fields.journal("a", "k"): b"-"}),
     "emit": lambda run, attempt: run.moves.emit(attempt, "output", {"text": "hi"}),
     "stream": lambda run, attempt: streams(run, attempt),
+    "draft": lambda run, attempt: run.ledger.conversations.draft(attempt, "c", "1", Turn()).outcome == "ok",
+    "add": lambda run, attempt: run.ledger.conversations.add(attempt, "c", Turn()).outcome == "ok",
+    "hear": lambda run, attempt: run.ledger.mailboxes.hear(attempt, 1, True, False).outcome == "ok",
+    "checkpoint": lambda run, attempt: run.moves.checkpoint(
+        attempt, {fields.journal("a", "k"): b"-"}, (), None
+    ),
     "renew": lambda run, attempt: not run.moves.renew([attempt], 60),
     "turn": lambda run, attempt: (
-        run.ledger.conversations.append(attempt, "c", Turn("a", "b")).outcome == "ok"
+        run.ledger.conversations.begin(attempt, "c", Turn("a", run=run.id)) is not None
     ),
 }
 
@@ -219,8 +225,9 @@ def test_an_expired_run_cannot_be_resumed_and_leaves_nothing(start, bare):
 def test_a_turn_is_added_once(start, ledger):
     attempt = start(ONE).claim("a")
     for _ in range(2):
-        ledger.conversations.append(attempt, "chat", Turn("Hi.", "Hello."))
-    assert ledger.conversations.load("chat") == [Turn("Hi.", "Hello.")]
+        assert ledger.conversations.begin(attempt, "chat", Turn("Hi.", run=attempt.run)) == 0
+        ledger.conversations.add(attempt, "chat", Turn(output="Hello."))
+    assert ledger.conversations.load("chat") == [Turn("Hi.", "Hello.", run=attempt.run)]
 
 
 def test_the_story_of_transitions_is_recorded_and_checked(start, bare):

@@ -6,14 +6,12 @@ import stretto
 from stretto import Agent, AssistantTask, RunCancelled, RunFailed, Turn, Workflow
 from stretto.ledger.protocol import Attempt
 from tests.support.cluster import Cluster, aliases, until
-from tests.support.provider import tokens
 from tests.support.scripts import calls, said, script
 
 
 @pytest.fixture(scope="module")
 def cluster(request, provider, tmp_path_factory):
-    models = aliases(provider, "small", "trusted", "threads")
-    models["small"]["context_window"] = 1000
+    models = aliases(provider, "trusted", "threads")
     models["trusted"]["trusted"] = True
     models["threads"]["api"] = "responses"
     with Cluster(tmp_path_factory.mktemp("home"), [request.module], models=models) as running:
@@ -51,11 +49,11 @@ def test_a_conversation_goes_on_in_later_runs_until_it_is_deleted(client, cluste
     say(client, "ben", "Hi.")
     say(client, "ana", "Sure?", pool="other")
     assert said(requests[-1]) == [
-        "Weather?\n\nResults of your tools:\nweather({}) gave: foggy",
-        "Foggy.",
+        "Weather?",
+        "Results of your tools:\nweather({}) gave: foggy\n\nFoggy.",
         "Sure?",
     ]
-    assert cluster.redis.ttl("{stretto}:conversation:ana") == -1
+    assert client.conversations.list() == ["ana", "ben"]
     client.conversations.delete("ana")
     say(client, "ana", "Again?")
     assert (said(requests[-1]), turns(client, "ben")) == (["Again?"], [("Hi.", "Hello.")])
@@ -67,7 +65,7 @@ def test_a_retried_step_adds_its_turn_once_and_asks_nothing_again(client, provid
     assert (turns(client, "retried"), len(requests)) == ([("Hi.", "Once.")], 1)
 
 
-def test_a_cancelled_step_adds_no_turn_and_its_resumption_adds_one(client, provider):
+def test_a_cancelled_turn_that_is_resumed_at_once_is_one_turn(client, provider):
     cancelled = threading.Event()
     requests = script(provider, lambda request: cancelled.wait(60) and "Late.", "In time.")
     run = client.submit(Agent("chat", "Hi.", conversation="cancelled"))
@@ -85,25 +83,13 @@ def test_an_attempt_that_has_been_replaced_adds_no_turn(client, cluster, provide
     requests = script(provider, lambda request: answering.wait(60) and "Current.")
     run = client.submit(Agent("chat", "Hi.", conversation="fenced"))
     until(lambda: requests)
-    stale = cluster.services.ledger.conversations.append(
+    stale = cluster.services.ledger.conversations.add(
         Attempt(run.id, "agent", 0), "fenced", Turn("Hi.", "Stale.")
     )
     assert stale.outcome == "stale"
     answering.set()
     run.result()
     assert turns(client, "fenced") == [("Hi.", "Current.")]
-
-
-def test_the_oldest_turns_make_room_and_none_is_lost(client, provider):
-    requests = script(provider, *["Noted."] * 8, model="small")
-    texts = [f"{number} " + "word " * 100 for number in range(8)]
-    for text in texts:
-        say(client, "long", text, model="small")
-    sent = said(requests[-1])[::2]
-    assert 1 < len(sent) < 8
-    assert sent == texts[-len(sent) :]
-    assert tokens(requests[-1].body) < 750
-    assert len(turns(client, "long")) == 8
 
 
 def test_a_private_turn_keeps_the_conversation_from_an_untrusted_model(client, provider):

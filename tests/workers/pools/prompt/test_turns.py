@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 import stretto
 from stretto import Agent, FunctionTool, Pipeline, PromptTask, StructureRunTool, Turn
-from stretto.ledger.schema.rows import ToolUse
+from stretto.ledger.schema.turns import ToolUse
 from stretto.tools import PromptSummaryTool
 from stretto_workers.pools.prompt import history
-from stretto_workers.pools.prompt.window import tokens_in
+from stretto_workers.pools.prompt.window import GAP, tokens_in
 from tests.support.cluster import Cluster, aliases, until
 from tests.support.provider import Reply, tokens
 from tests.support.scripts import calls, said, script
@@ -92,7 +92,7 @@ def test_an_off_prompt_result_outlives_its_run_and_goes_with_the_conversation(cl
             tool_calls=[
                 (
                     request.json["tools"][1]["function"]["name"],
-                    {"artifact_namespace": namespace_in(said(request)[0])},
+                    {"artifact_namespace": namespace_in(told(request)[0])},
                 )
             ]
         )
@@ -115,29 +115,29 @@ def test_a_turn_longer_than_the_window_is_shortened_and_the_earlier_ones_stay(cl
     for text in ("My name is Ada.", "start " + "word " * 5000 + "end", "Who am I?"):
         say(client, "wordy", text, model="small").result(60)
     first, _, long, *_ = said(requests[-1])
-    assert (first, long[:6], long[-3:], history.GAP in long) == ("My name is Ada.", "start ", "end", True)
+    assert (first, long[:6], long[-3:], GAP in long) == ("My name is Ada.", "start ", "end", True)
     assert tokens(requests[-1].body) < 1500
     assert len(inputs_of(client, "wordy")[1]) > 25_000
 
 
 def test_the_history_is_the_same_in_every_round_of_a_step(client, provider):
     requests = script(
-        provider, *["Noted."] * 8, calls("long_report"), calls("long_report"), "Done.", model="small"
+        provider, *["Noted."] * 3, calls("long_report"), calls("long_report"), "Done.", model="small"
     )
-    for number in range(8):
+    for number in range(3):
         say(client, "rounds", f"{number} " + "word " * 100, model="small").result(60)
     say(client, "rounds", "Report.", model="small", tools=[long_report]).result(60)
-    first, *later = (request.json["messages"] for request in requests[8:])
+    first, *later = (request.json["messages"] for request in requests[3:])
     assert len(first) > 3
     assert [messages[: len(first)] for messages in later] == [first, first]
 
 
 def test_a_long_conversation_is_not_copied_into_its_runs(client, cluster, provider):
     provider.on("default", lambda request: "Noted.")
-    for number in range(8):
+    for number in range(4):
         say(client, "large", f"turn-{number} " + "word " * 4000).result(60)
     assert not any(
-        b"turn-0" in file.read_bytes() for file in (cluster.home / "blobs").rglob("*") if file.is_file()
+        b"turn-0" in file.read_bytes() for file in (cluster.home / "blobs/runs").rglob("*") if file.is_file()
     )
 
 
@@ -147,8 +147,7 @@ TURN = st.builds(
 )
 
 
-@given(st.lists(TURN, min_size=1, max_size=4), st.integers(-10, 3000))
-def test_what_is_shown_fits_its_room(turns, room):
-    shown = history.as_messages(history.fitting(turns, room))
-    assert sum(tokens_in(message.text) for message in shown) <= max(room, 0)
-    assert shown or room < 300
+@given(TURN, st.integers(300, 3000), st.booleans())
+def test_a_shortened_turn_fits_its_room(turn, room, native):
+    shown = history.as_messages([(0, history.shortened(turn, room))], native)
+    assert sum(tokens_in(message.text) for message in shown) <= room

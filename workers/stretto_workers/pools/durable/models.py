@@ -15,7 +15,6 @@ from stretto_drivers.serving.base import ChatQuery, unsupported
 from stretto_drivers.serving.embeddings import EmbeddingQuery
 from stretto_workers.memory.embedder import GatedEmbedder
 from stretto_workers.pools.prompt import emulation, replies
-from stretto_workers.pools.prompt.dialogue import Dialogue
 from stretto_workers.pools.prompt.schemas import Misfit
 from stretto_workers.pools.prompt.structured import Format, Repairs
 from stretto_workers.step.protocols import TextSink
@@ -53,7 +52,7 @@ class Turns:
         return tuple(self._given.get(self._key(m), m) if m.role == "assistant" else m for m in messages)
 
 
-class _Dialogue(Dialogue):
+class _Dialogue:
     """One that starts from a whole request, and adds up what its calls use."""
 
     def __init__(self, step: Step, alias: str, request: ChatRequest, through: Through) -> None:

@@ -1,109 +1,114 @@
-"""A step's turn in a conversation: waiting for it, what was said before, and what it adds."""
+"""A step's turn in a conversation: what was said before, and what it adds as it goes."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
-from stretto.ledger.conversations.store import conversation_folder, conversation_id
-from stretto.ledger.schema.rows import ToolUse, Turn
-from stretto.templates.render import to_text
-from stretto_drivers.chat.base import ChatDriver, ChatRequest, Message, ToolCall
+from stretto.definitions.prompt import PromptTask
+from stretto.ledger.conversations.names import artifact_folder
+from stretto.ledger.protocol import Written
+from stretto.ledger.schema.rows import Marked
+from stretto.ledger.schema.turns import Summary, Turn
 from stretto_drivers.errors import Aborted
 from stretto_memory.artifacts import Artifact
 from stretto_memory.memory import is_named
 from stretto_workers.pools.prompt import history
-from stretto_workers.pools.prompt.line import wait_for_turn
-from stretto_workers.pools.prompt.window import window_of
 from stretto_workers.step.names import handles_in
 from stretto_workers.step.step import Step
 
-MAX_TURNS = 1000  # that a model is shown
+READ_WINDOWS = 32  # characters for each token of the window. What lies further back is only searched.
 
 _STALE = "the step was cancelled, or another attempt has it"
 
 
 class Conversation:
-    def __init__(self, step: Step, name: str, alias: str, with_provider: bool = False) -> None:
-        self._step, self._alias = step, alias
-        self._id = conversation_id(name, step.tenant)
+    """The step must have the turn."""
+
+    def __init__(self, step: Step, task: PromptTask, conversation: str) -> None:
+        self.id = conversation
+        self._step, self._task = step, task
         self._store = step.services.ledger.conversations
-        self._driver: ChatDriver = step.models.driver("chat", alias)
-        self._turns = self._take_turn()
-        self._earlier: tuple[Message, ...] | None = None
-        self._seen_before = len(step.seen)
-        self._thread = self._provider_thread() if with_provider and self._driver.keeps_threads else None
-
-    def _take_turn(self) -> list[Turn]:
-        """The earlier turns that a model may be shown. The step is given the handles that they keep."""
-        step = self._step
-        wait_for_turn(step, self._id)
-        # Journalled: a sub-agent may add a turn, and a later attempt must send what the first one did.
-        among = step.once("turns", lambda: self._store.count(self._id))
-        stored = self._store.load(self._id, MAX_TURNS, among=among)
-        shown = len(history.fitting(stored, self._driver.context_window))
-        turns = stored[-max(1, shown) :]  # the last names the thread
-        if any(turn.private for turn in turns):
+        self._copied: set[str] = set()
+        opening = Turn(step.input, private=self._private, run=step.run_id, tags=step.tags)
+        position = self._store.begin(step.attempt, conversation, opening)
+        if position is None:
+            raise Aborted(_STALE)
+        self._position = position  # a sub-agent may add a turn, and every execution must see the same ones
+        self._unread = self.backwards()
+        self._last = next(self._unread, None)
+        self.last = self._last[1] if self._last else None
+        if self.last and self.last.private:
             step.private = True
-        step.seen += [
-            Artifact(**kept, blobs=step.services.blobs) for turn in stored for kept in turn.artifacts
-        ]
-        return turns
+        if not step.journal.get("turn begun"):
+            agent = self.last.agent if self.last else None
+            self.draft("0", Turn(agent=agent, artifacts=self._mentioned(step, step.input)))
+            step.journal.put("turn begun", Marked(True))
 
-    def _provider_thread(self) -> str | None:
-        """None where some turns were taken elsewhere, which the provider's copy would lack."""
-        if self._turns:
-            return self._turns[-1].threads.get(self._alias)
-        return self._step.once("thread", lambda: self._driver.open_thread(self._step.abort))
+    @property
+    def _private(self) -> bool:
+        return self._step.private or self._step.task.private
 
-    def continuing(self, request: ChatRequest) -> ChatRequest:
-        """`request`, after the turns that fit. They are chosen once, for a provider may hold a model to them."""
-        if self._thread:
-            return msgspec.structs.replace(request, thread=self._thread)
-        if self._earlier is None:
-            room = window_of(self._step, self._alias, request.max_tokens).room - history.size_of(request)
-            if getattr(self._step.task, "tools", None):  # the other half is for their results
-                room //= 2
-            self._earlier = history.as_messages(history.fitting(self._turns, room))
-            self._step.transcript.know(self._earlier)  # deleting a conversation must leave no copy
-        return msgspec.structs.replace(request, messages=(*self._earlier, *request.messages))
+    def backwards(self) -> Iterator[tuple[int, Turn]]:
+        """The earlier turns with their positions, newest first."""
+        for position, turn in self._store.backwards(self.id, self._position):
+            hidden = turn.private and not self._task.recall_private
+            yield position, history.without_content(turn) if hidden else turn
 
-    def add(self, output: object, exchange: Sequence[Message]) -> None:
-        """`exchange` is what passed between the step and its model."""
-        step = self._step
-        threads = {self._alias: self._thread} if self._thread else {}
-        turn = Turn(
-            step.input,
-            to_text(output),
-            step.private or step.task.private,
-            threads,
-            list(_tool_uses(exchange)),
+    @functools.cached_property
+    def earlier(self) -> tuple[Summary, list[tuple[int, Turn]]]:
+        """The latest summary, and the turns that follow it. The step is given the handles that they keep."""
+        step, summary, turns = self._step, None, []
+        left = READ_WINDOWS * step.models.driver("chat", self._task.model).context_window
+        found = self._last
+        while found:
+            position, turn = found
+            turns.append(found)
+            summary = summary or turn.summary
+            left -= min(sum(map(len, history.texts(turn))), max(left // 2, 1000))
+            if summary and position <= summary.turns:
+                break
+            if left <= 0:
+                summary = replace(summary or Summary(), turns=position)
+                break
+            found = next(self._unread, None)
+        summary = summary or Summary()
+        turns = [(position, turn) for position, turn in reversed(turns) if position >= summary.turns]
+        if summary.private or any(turn.private for _, turn in turns):
+            step.private = True
+        step.seen += map(
+            step.kept_handle, [*summary.artifacts, *(each for _, turn in turns for each in turn.artifacts)]
         )
-        turn = msgspec.structs.replace(
-            turn, artifacts=[self._kept(each).fields() for each in self._handles(turn)]
-        )
-        if self._store.append(step.attempt, self._id, turn).outcome == "stale":
+        return summary, turns
+
+    def draft(self, name: str, part: Turn, by: Step | None = None, given: Iterable[Artifact] = ()) -> None:
+        """Keep a part of this turn, also if the turn breaks off. `by` is the fork that made a tool call."""
+        self._check(self._store.draft(self._step.attempt, self.id, name, self._whole(part, by, given)))
+
+    def add(self, closing: Turn) -> None:
+        self._check(self._store.add(self._step.attempt, self.id, self._whole(closing, None, ())))
+
+    def _check(self, written: Written) -> None:
+        if written.outcome == "stale":
             raise Aborted(_STALE)
 
-    def _handles(self, turn: Turn) -> list[Artifact]:
-        """Those that the turn mentions, and those that its tools gave."""
-        before, since = self._step.seen[: self._seen_before], self._step.seen[self._seen_before :]
-        text = " ".join(history.texts(turn))
-        mentioned = (handle for handle in handles_in(before) if handle.namespace in text)
-        return list({handle.namespace: handle for handle in (*mentioned, *handles_in(since))}.values())
+    def _whole(self, part: Turn, by: Step | None, given: Iterable[Artifact]) -> Turn:
+        mentioned = self._mentioned(by or self._step, " ".join(history.texts(part)))
+        kept = [*part.artifacts, *mentioned, *map(self._kept, given)]
+        return replace(part, private=part.private or self._private, artifacts=kept)
 
-    def _kept(self, handle: Artifact) -> Artifact:
+    def _mentioned(self, step: Step, text: str) -> list[dict[str, Any]]:
+        handles = {handle.namespace: handle for handle in handles_in(list(step.seen))} if text.strip() else {}
+        return [self._kept(handle) for namespace, handle in handles.items() if namespace in text]
+
+    def _kept(self, handle: Artifact) -> dict[str, Any]:
         """A run's artifacts go when it does, so the conversation has copies of its own."""
-        folder = conversation_folder(self._id)
-        if is_named(handle) or handle.key.startswith(f"{folder}/"):
-            return handle
-        with handle.open() as content:
-            handle.blobs.put(key := f"{folder}/{handle.digest}", content)
-        return handle.replace(key=key)
-
-
-def _tool_uses(exchange: Sequence[Message]) -> Iterator[ToolUse]:
-    calls: dict[str, ToolCall] = {}
-    for message in exchange:
-        calls |= {call.id: call for call in message.tool_calls}
-        if call := calls.get(message.tool_call_id or ""):
-            yield ToolUse(call.name, call.arguments, message.text)
+        key = f"{artifact_folder(self.id, handle.digest)}/{handle.digest}"
+        if is_named(handle):
+            return handle.fields()
+        if handle.key != key and key not in self._copied:
+            with handle.open() as content:
+                handle.blobs.put(key, content)
+            self._copied.add(key)
+        return handle.replace(key=key).fields()

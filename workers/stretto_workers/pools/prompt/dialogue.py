@@ -1,56 +1,171 @@
 """What a task has said to its model so far, and how the next request is sent."""
 
-from typing import TYPE_CHECKING, Any
+import contextlib
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, NoReturn
 
+import msgspec
 from msgspec.structs import replace
 
-from stretto.definitions.prompt import AssistantTask, PromptTask, ToolTask
+from stretto.definitions.handoffs import taken_over
+from stretto.definitions.prompt import PromptTask, ToolTask, takes_messages
 from stretto.graph.outputs import image_warning, is_blind
-from stretto_drivers.chat.base import ChatRequest, ImageInput, Message
+from stretto.ledger.schema.rows import Marked
+from stretto.ledger.schema.turns import Turn
+from stretto.templates.render import to_text
+from stretto_drivers.chat.base import ChatDriver, ChatRequest, ImageInput, Message
+from stretto_drivers.errors import TooLong
 from stretto_memory.artifacts import MEMORY_NAME
 from stretto_workers.gate.streaming import streaming
+from stretto_workers.pools.prompt.compaction import View, without_reasoning
+from stretto_workers.pools.prompt.conversation import Conversation
 from stretto_workers.pools.prompt.instructions import system_prompt
+from stretto_workers.pools.prompt.progress import Progress
 from stretto_workers.pools.prompt.replies import ask
+from stretto_workers.pools.prompt.steering import Mailbox
+from stretto_workers.pools.prompt.window import window_of
 from stretto_workers.step.names import handles_in
 from stretto_workers.step.step import Step
 
-if TYPE_CHECKING:
-    from stretto_workers.pools.prompt.conversation import Conversation
+CHECKPOINT_ROUNDS = 8  # the most that an execution replays
+KEPT_HANDLES = 200  # by a checkpoint, besides those that the prompt mentions
+
+_CHECKPOINT = "checkpoint"
+
+
+class Rearranged(Exception):
+    """The dialogue was compacted or handed over, and the request must be made anew."""
 
 
 class Dialogue:
-    def __init__(self, step: Step, task: PromptTask | ToolTask | AssistantTask) -> None:
+    def __init__(
+        self,
+        step: Step,
+        task: PromptTask | ToolTask,
+        conversation: Conversation | None = None,
+        threads: bool = False,
+    ) -> None:
+        """With `threads`, a provider that can keeps the conversation too."""
         self.step = step
-        self.alias = task.model
-        self._task = task
-        self._calls = 0
-        self._conversation: Conversation | None = None
-        first = Message("user", step.input, _images(step, task))
-        system = system_prompt(step, task.role, task.rules)
-        self.request = ChatRequest((first,), system, max_tokens=task.max_tokens, params=dict(task.params))
-        if not isinstance(task, ToolTask) and task.conversation is not None:
-            from stretto_workers.pools.prompt import conversation
+        self.task = self._first_task = task
+        self.conversation = conversation
+        self._input = Message("user", step.input, _images(step, task))
+        self._mailbox = None
+        if isinstance(task, PromptTask) and takes_messages(step.task, step.graph.structure, step.path):
+            self._mailbox = Mailbox(step, task)
+        self._thread = self._provider_thread() if threads else None
+        self._kept = step.journal.used
+        self._given = len(step.seen)
+        self.progress = self._restored() or Progress()
+        if conversation and conversation.last and not self.progress.calls:
+            self.progress.agent = conversation.last.agent
+        self._checkpointed = self.progress.rounds
+        self._take_over()
 
-            name, with_provider = step.render(task.conversation), isinstance(task, AssistantTask)
-            self._conversation = conversation.Conversation(step, name, task.model, with_provider)
+    def _provider_thread(self) -> str | None:
+        """None where some turns were taken elsewhere, which the provider's copy would lack."""
+        driver: ChatDriver = self.step.models.driver("chat", self.alias)
+        if not (self.conversation and driver.keeps_threads):
+            return None
+        if self.conversation.last:
+            return self.conversation.last.threads.get(self.alias)
+        return self.step.once("thread", lambda: driver.open_thread(self.step.abort))
+
+    def _take_over(self) -> None:
+        step, progress = self.step, self.progress
+        if progress.agent and isinstance(self._first_task, PromptTask):
+            step.task = self.task = taken_over(self._first_task, step.graph.structure, progress.agent)
+            if self.task.private and not self._first_task.private:
+                step.private = True
+        if progress.unthreaded:
+            self._thread = None
+        self._system = system_prompt(
+            step, self.task.role, self.task.rules, inherit=self.task is self._first_task
+        )
+        self.window = window_of(step, self.alias, self.task.max_tokens)
+        self.view = View(step, progress, None if self._thread else self.conversation, self.window.room)
+        if self.view.summary.private:  # it reads the conversation, which may mark the step too
+            step.private = True
+
+    @property
+    def alias(self) -> str:
+        return self.task.model
+
+    @property
+    def request(self) -> ChatRequest:
+        """Without the conversation's earlier turns, which `ask` puts before it."""
+        task, messages = self.task, (self._input, *self.view.own())
+        return ChatRequest(messages, self._system, max_tokens=task.max_tokens, params=dict(task.params))
 
     def add(self, *messages: Message) -> None:
-        self.request = replace(self.request, messages=self.request.messages + messages)
+        self.progress.messages += messages
+
+    def draft(self, name: str, part: Turn, **details: Any) -> None:
+        """Keep a part of the turn, after what the rounds so far have kept."""
+        if self.conversation:
+            self.conversation.draft(f"{self.progress.rounds:09} {name}", part, **details)
+
+    def hear(self, answer: Message | None = None) -> bool:
+        """Add the messages that were sent to the agent, after its `answer` if it has one. Were there any?"""
+        progress = self.progress
+        if not self._mailbox or (progress.heard > progress.calls and not answer):
+            return False
+        progress.heard = progress.calls + 1
+        if not (heard := list(self._mailbox.hear(progress.heard, last=answer is not None))):
+            return False
+        progress.insist = False  # the message may call for tools
+        self.add(*([answer] if answer else []), *(Message("user", each.text) for each in heard))
+        senders = [each.sender for each in heard if each.sender]
+        self.draft(f"sent {progress.heard:09}", Turn(sent=[each.text for each in heard], senders=senders))
+        return True
+
+    def hand_over(self, agent: str) -> NoReturn:
+        step, progress = self.step, self.progress
+        key = f"handoff {progress.rounds}"
+        if not step.journal.get(key):
+            self.draft("to", Turn(agent=agent))
+            names = {"from": progress.agent or step.graph.structure.name, "to": agent}
+            step.journal.write({key: Marked(True)}, ("handoff", step.event_data(**names)))
+        progress.messages = without_reasoning(progress.messages, progress.calls)
+        progress.agent, progress.room, progress.refused = agent, None, None
+        progress.repairs, progress.insist, progress.unforced = 0, False, False
+        self._take_over()
+        raise Rearranged
 
     def ask(self, request: ChatRequest, prose: bool) -> Message:
-        """`request` is this dialogue's, as the caller dressed it. `prose` is a reply meant for people."""
-        self._calls += 1
-        if self._conversation:
-            request = self._conversation.continuing(request)
-        if self._conversation or (isinstance(self._task, PromptTask) and self._task.tools):
-            request = replace(request, cache=True)
-        if not self._streams(prose):
-            return ask(self.step, self.alias, request)
-        with streaming(self.step, self._calls) as on_text:
-            return ask(self.step, self.alias, request, on_text)
+        """`request` is this dialogue's, as the caller dressed it. `prose` is a reply meant for people.
+
+        Raises `Rearranged` if it would not fit, or did not.
+        """
+        progress, earlier = self.progress, self.view.earlier(native=bool(request.tools))
+        cache = bool(self.conversation or getattr(self.task, "tools", None))
+        request = replace(request, messages=(*earlier, *request.messages), thread=self._thread, cache=cache)
+        can_shrink = bool(earlier or progress.messages or self._thread)
+        if can_shrink:
+            self._fit(request)
+        try:
+            with (
+                streaming(self.step, progress.calls + 1)
+                if self._streams(prose)
+                else contextlib.nullcontext() as sink
+            ):
+                reply = ask(self.step, self.alias, request, sink)
+        except TooLong:
+            # Not again, if the last try made it no smaller.
+            tried = progress.compacted > progress.calls and progress.refused
+            if (
+                can_shrink
+                and self._summariser
+                and not (tried and self.view.scale.of_request(request) >= tried)
+            ):
+                self._compact(request, refused=True)
+            raise
+        progress.calls += 1
+        return reply
 
     def _streams(self, prose: bool) -> bool:
-        task = self._task
+        task = self.task
         if isinstance(task, ToolTask):
             return False
         if task.stream is not None:
@@ -58,14 +173,99 @@ class Dialogue:
         # Events would show what a hook is about to replace, or what is meant to stay out of sight.
         return prose and not (task.on_after_run or task.off_prompt or task.private or self.step.private)
 
+    @property
+    def _summariser(self) -> str | None:
+        compact = getattr(self.task, "compact", False)
+        return self.alias if compact is True else compact or None
+
+    @property
+    def _compaction(self) -> str:
+        return f"compaction-{self.progress.calls}-{self.progress.compactions}"
+
+    def _room(self, request: ChatRequest) -> tuple[int, int]:
+        """The tokens of `request` that no compaction can save, and how many more it may have."""
+        fixed = self.view.scale.of_request(replace(request, messages=(self._input,)))
+        return fixed, self.progress.room or max(self.window.room - fixed, self.window.room // 3)
+
+    def _fit(self, request: ChatRequest) -> None:
+        progress, journal = self.progress, self.step.journal
+        size = self.view.scale.of_request(request)
+        if begun := journal.get(self._compaction):
+            self._compact(request, refused=begun.value)
+        if not self._summariser and size > self.window.size:
+            raise TooLong(
+                f'the request has about {size:,} tokens, and the window of model "{self.alias}" has '
+                f"{self.window.size:,}. Remove `compact=False`, or raise the alias's `context_window`."
+            )
+        due = self._summariser and progress.compacted <= progress.calls and journal.caught_up
+        if due and size > sum(self._room(request)):
+            self._compact(request, refused=False)
+
+    def _compact(self, request: ChatRequest, refused: bool) -> NoReturn:
+        step, progress, entry = self.step, self.progress, self._compaction
+        step.journal.put(
+            entry, Marked(refused)
+        )  # a replay compacts here too, and asks for the same summaries
+        size, (fixed, room), started = self.view.scale.of_request(request), self._room(request), time.time()
+        if refused and self._thread:  # our own copy of the conversation takes over
+            progress.unthreaded = True
+            self._take_over()
+        else:
+            if refused:
+                progress.refused = size
+                progress.room = room = max(2 * (size - fixed) // 3, 1)
+            self.view.compact(room, self._summariser or self.alias)
+            progress.compacted = progress.calls + 1
+        progress.compactions += 1
+        sizes = {"before": size, "after": fixed + self.view.size()}
+        told = f"The prompt went from about {size:,} tokens to {sizes['after']:,}."
+        step.transcript.begin(entry, "compaction", self.alias, result=told)
+        step.transcript.change(entry, started=started, ended=time.time())
+        self._checkpoint(("compacted", step.event_data(**sizes)))
+        raise Rearranged
+
+    @contextlib.contextmanager
+    def opening(self) -> Iterator[None]:
+        """What is journalled in here is needed by every execution, so checkpoints keep it."""
+        before = self.step.journal.used
+        yield
+        self._kept |= self.step.journal.used - before
+
+    def end_round(self) -> None:
+        if self.progress.rounds >= self._checkpointed + CHECKPOINT_ROUNDS and self.step.journal.caught_up:
+            self._checkpoint()
+
+    def _checkpoint(self, event: tuple[str, Mapping[str, Any]] | None = None) -> None:
+        step, progress = self.step, self.progress
+        handles = list(dict.fromkeys(handles_in(step.seen[self._given :])))
+        shown = " ".join(message.text for message in self.view.own()) if len(handles) > KEPT_HANDLES else ""
+        mentioned = [handle for handle in handles[:-KEPT_HANDLES] if handle.namespace in shown]
+        step.seen[self._given :] = progress.handles = [*mentioned, *handles[-KEPT_HANDLES:]]
+        progress.touched = list(step.touched.values())
+        step.journal.checkpoint(_CHECKPOINT, Marked(progress, step.private), self._kept, event)
+        self._checkpointed = progress.rounds
+
+    def _restored(self) -> Progress | None:
+        step = self.step
+        if not (entry := step.journal.get(_CHECKPOINT)):
+            return None
+        progress = msgspec.convert(entry.value, Progress)
+        step.take(Marked(progress.handles, entry.private))
+        step.touch(progress.touched)
+        step.transcript.know([self._input, *progress.messages])
+        return progress
+
     def end(self, output: Any) -> Any:
-        if self._conversation:
-            self._conversation.add(output, self.request.messages)
+        if self.conversation:
+            threads = {self.alias: self._thread} if self._thread else {}
+            self.conversation.add(
+                Turn(output=to_text(output), threads=threads, summary=self.progress.summary)
+            )
         return output
 
 
-def _images(step: Step, task: PromptTask | ToolTask | AssistantTask) -> tuple[ImageInput, ...]:
-    if is_blind(task) and MEMORY_NAME in step.input:
+def _images(step: Step, task: PromptTask | ToolTask) -> tuple[ImageInput, ...]:
+    if is_blind(step.task) and MEMORY_NAME in step.input:
         for handle in handles_in(step.seen):
             if handle.mime.startswith("image/") and repr(handle) in step.input:
                 step.log.warning(image_warning(f'"{handle.namespace}"'))

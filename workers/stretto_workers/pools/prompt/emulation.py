@@ -2,16 +2,18 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Protocol
 
 from msgspec.structs import replace
 
 from stretto_drivers.chat.base import ChatRequest, Message, ToolCall, ToolSpec
 from stretto_drivers.chat.common import arguments_of, as_json
 from stretto_workers.pools.prompt import schemas
-from stretto_workers.pools.prompt.dialogue import Dialogue
+from stretto_workers.pools.prompt.history import RESULTS, as_typed
 from stretto_workers.pools.prompt.schemas import Misfit, Schema, object_of
 from stretto_workers.pools.prompt.structured import Format, Repairs
 from stretto_workers.pools.prompt.unquoting import with_typed_arguments
+from stretto_workers.step.step import Step
 
 MAX_CALLS = 4  # in one turn: a small model that repeats itself stops here
 
@@ -24,7 +26,19 @@ _OUTLINE = {
 }
 
 
-def choose(dialogue: Dialogue, tools: Sequence[ToolSpec], repairs: Repairs, must_call: bool) -> Message:
+class Asker(Protocol):
+    step: Step
+
+    @property
+    def alias(self) -> str: ...
+
+    @property
+    def request(self) -> ChatRequest: ...
+
+    def ask(self, request: ChatRequest, prose: bool) -> Message: ...
+
+
+def choose(dialogue: Asker, tools: Sequence[ToolSpec], repairs: Repairs, must_call: bool) -> Message:
     """The model's next calls, as a model with native tools would give them. None: it is ready to answer."""
     driver = dialogue.step.models.driver("chat", dialogue.alias)
     wanted = Format(_schema(tools, must_call), None, driver)
@@ -44,7 +58,8 @@ def choose(dialogue: Dialogue, tools: Sequence[ToolSpec], repairs: Repairs, must
         # A small model tends to repeat the calls that it has just had answered, instead of stopping.
         before = [] if must_call else _latest_calls(dialogue.request)
         fresh = [call for call in calls if call not in before]
-        turn = len(dialogue.request.messages)
+        taken = {call.id for message in dialogue.request.messages for call in message.tool_calls}
+        turn = next(n for n in itertools.count(len(dialogue.request.messages)) if f"call_{n}_0" not in taken)
         made = tuple(ToolCall(f"call_{turn}_{place}", *call) for place, call in enumerate(fresh))
         return with_typed_arguments(Message("assistant", tool_calls=made), tuple(tools))
 
@@ -83,7 +98,7 @@ def _instructions(tools: Sequence[ToolSpec], must_call: bool) -> str:
 
 def with_findings(request: ChatRequest) -> ChatRequest:
     """For the answer: the results go before the question. Shown turns of JSON, a small model writes more."""
-    question, *rest = request.messages
+    question, *rest = map(_as_typed, request.messages)
     made = {call.id: call for message in rest for call in message.tool_calls}
     findings = [
         f"{call.name}({call.arguments}) gave: {message.text}"
@@ -91,7 +106,7 @@ def with_findings(request: ChatRequest) -> ChatRequest:
         if (call := made.get(message.tool_call_id or ""))
     ]
     if findings:
-        question = replace(question, text="\n".join(["Results of your tools:", *findings, "", question.text]))
+        question = replace(question, text="\n".join([RESULTS, *findings, "", question.text]))
     said = (message for message in rest if message.role != "tool" and not message.tool_calls)
     return replace(request, messages=(question, *said))
 
@@ -105,10 +120,14 @@ def _in_words(turns: Sequence[Message]) -> tuple[Message, ...]:
             results = [f"Result of {names[str(result.tool_call_id)]}: {result.text}" for result in run]
             messages.append(Message("user", "\n".join(results)))
         else:
-            messages += map(_spelt_out, run)
+            messages += (_spelt_out(_as_typed(message)) for message in run)
     return tuple(messages)
 
 
 def _spelt_out(message: Message) -> Message:
     calls = [{"tool": call.name, "arguments": arguments_of(call)} for call in message.tool_calls]
     return Message("assistant", as_json({"calls": calls})) if calls else message
+
+
+def _as_typed(message: Message) -> Message:
+    return replace(message, text=as_typed(message.text)) if message.role == "user" else message

@@ -1,80 +1,98 @@
-"""As much of a conversation as fits a model's window, and how it is shown."""
+"""How earlier turns are shown to a model."""
 
-from collections.abc import Sequence
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from stretto.ledger.schema.rows import ToolUse, Turn
-from stretto_drivers.chat.base import ChatRequest, Message
-from stretto_drivers.chat.common import as_json
-from stretto_workers.pools.prompt.window import tokens_in
+from stretto.ledger.schema.turns import ToolUse, Turn
+from stretto_drivers.chat.base import Message, ToolCall
+from stretto_workers.pools.prompt.window import FRAME_TOKENS, cut, tokens_in
 
-GAP = " [... shortened ...] "
-_FRAME_TOKENS = 12  # what a chat template adds around two messages, or this module around a tool's result
-_IMAGE_TOKENS = 1600
+BROKE_OFF = "(This turn broke off before I could answer. The tool calls that it finished have taken effect.)"
+UNFINISHED = "The turn was stopped during this call, which may have taken effect. Check before you repeat it."
+LEFT_OUT = "(This is private, and is left out.)"
 
-
-def fitting(turns: Sequence[Turn], room: int) -> list[Turn]:
-    """The newest that fit in `room` tokens. One that would crowd out the others is shortened."""
-    kept: list[Turn] = []
-    left = room
-    for place, turn in reversed(list(enumerate(turns))):
-        size = _size(turn)
-        if size > (0.75 * room if place or kept else room):
-            turn = _shortened(turn, min(left, room // 3) if place else left)
-            size = _size(turn)
-        if size > left:
-            break
-        kept.append(turn)
-        left -= size
-    return kept[::-1]
+RESULTS = "Results of your tools:"
+_CLAIMED_RESULT = re.compile(
+    r"results?\W+of\W+your\W+tools|^ *result of [\w-]+:", re.IGNORECASE | re.MULTILINE
+)
 
 
-def as_messages(turns: Sequence[Turn]) -> tuple[Message, ...]:
-    """Tools' results go as text: a provider takes them in its own form only with those tools, and its own marks."""
-    messages = []
-    for turn in turns:
-        results = [f"{use.tool}({use.arguments}) gave: {use.result}" for use in turn.tools]
-        asked = "\n".join([turn.input, "", "Results of your tools:", *results]) if results else turn.input
-        messages += [Message("user", asked), Message("assistant", turn.output)]
-    return tuple(messages)
+def as_typed(text: str) -> str:
+    """Where tools' results must go as text, what a person or a model wrote cannot pass for one."""
+    return _CLAIMED_RESULT.sub(r"(only typed, and from no tool) \g<0>", text)
 
 
-def size_of(request: ChatRequest) -> int:
-    said = [(message.text, message.tool_calls) for message in request.messages]
-    size = tokens_in(as_json([request.system, request.tools, request.schema, said]))
-    return size + sum(_FRAME_TOKENS + _IMAGE_TOKENS * len(message.images) for message in request.messages)
+def as_messages(turns: Iterable[tuple[int, Turn]], native: bool) -> Iterator[Message]:
+    """Each turn comes with its position. Unless a request has tools, it may hold no `native` tool calls."""
+    for position, turn in turns:
+        asked = "\n\n".join([turn.input, *turn.sent])
+        answer = BROKE_OFF if turn.broken else turn.output
+        results = [(use, UNFINISHED if use.result is None else use.result) for use in turn.tools]
+        if not native:
+            lines = [f"{use.tool}({use.arguments}) gave: {result}" for use, result in results]
+            yield Message("user", as_typed(asked))
+            yield Message(
+                "assistant", "\n".join([*([RESULTS, *lines, ""] if lines else []), as_typed(answer)])
+            )
+            continue
+        yield Message("user", asked)
+        for place, (use, result) in enumerate(results):
+            call = ToolCall(call_id(position, place), use.tool, use.arguments)
+            yield Message("assistant", tool_calls=(call,))
+            yield Message("tool", result, tool_call_id=call.id)
+        yield Message("assistant", answer)
+
+
+def call_id(*parts: object) -> str:
+    """Nine letters and digits, which every provider takes."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:9]
+
+
+def in_words(messages: Iterable[Message]) -> str:
+    """As a record to summarise or to search."""
+    lines = []
+    for message in messages:
+        if message.text:
+            lines.append(f"{message.role.title()}: {message.text}")
+        lines += [f"Assistant calls {call.name}({call.arguments})" for call in message.tool_calls]
+    return "\n\n".join(lines)
+
+
+def without_content(turn: Turn) -> Turn:
+    """What stands for a private turn where it may not be recalled."""
+    uses = [ToolUse(use.tool, "{}", use.result and LEFT_OUT) for use in turn.tools]
+    return Turn(LEFT_OUT, LEFT_OUT, tools=uses, broken=turn.broken, agent=turn.agent)
 
 
 def texts(turn: Turn) -> list[str]:
-    return [turn.input, turn.output, *(text for use in turn.tools for text in (use.arguments, use.result))]
+    asked = "\n\n".join([turn.input, *turn.sent])
+    return [asked, turn.output, *(text for use in turn.tools for text in (use.arguments, use.result or ""))]
 
 
-def _size(turn: Turn) -> int:
+def size_of(turn: Turn) -> int:
     return sum(map(tokens_in, texts(turn))) + _frame(turn)
 
 
 def _frame(turn: Turn) -> int:
-    return _FRAME_TOKENS + sum(_FRAME_TOKENS + tokens_in(use.tool) for use in turn.tools)
+    """What is shown besides its texts."""
+    notes = [BROKE_OFF] * turn.broken + [UNFINISHED for use in turn.tools if use.result is None]
+    names = [use.tool for use in turn.tools]
+    return 2 * FRAME_TOKENS * (1 + len(names)) + sum(map(tokens_in, [*notes, *names]))
 
 
-def _shortened(turn: Turn, tokens: int) -> Turn:
+def shortened(turn: Turn, tokens: int) -> Turn:
     """Its short texts stay whole, and the long ones share what those leave."""
     while turn.tools and 3 * _frame(turn) > tokens:  # too many calls to show anything of each
         turn = replace(turn, tools=turn.tools[(len(turn.tools) + 1) // 2 :])
     parts, left = texts(turn), tokens - _frame(turn)
-    by_size = sorted(range(len(parts)), key=lambda place: tokens_in(parts[place]))
-    for done, place in enumerate(by_size):
-        parts[place] = _cut(parts[place], left // (len(parts) - done))
+    for done, place in enumerate(sorted(range(len(parts)), key=lambda place: len(parts[place]))):
+        parts[place] = cut(parts[place], left // (len(parts) - done))
         left -= tokens_in(parts[place])
-    uses = [ToolUse(use.tool, *parts[2 * n : 2 * n + 2]) for n, use in enumerate(turn.tools, 1)]
-    return replace(turn, input=parts[0], output=parts[1], tools=uses)
-
-
-def _cut(text: str, tokens: int) -> str:
-    """Shorten the text to `tokens` by leaving out its middle."""
-    cut, each = text, len(text) // 2
-    while each and (size := tokens_in(cut)) > tokens:
-        each = max(0, int(0.95 * each * tokens / size))
-        cut = text[:each] + GAP + text[len(text) - each :]
-    return cut
+    uses = [
+        ToolUse(use.tool, arguments if arguments == use.arguments else "{}", use.result and result)
+        for use, arguments, result in zip(turn.tools, parts[2::2], parts[3::2], strict=True)
+    ]
+    return replace(turn, input=parts[0], sent=[], output=parts[1], tools=uses)

@@ -10,10 +10,12 @@ def rule_lines(rules: Sequence[str | Ruleset]) -> list[str]:
     return [line for rule in rules for line in ([rule] if isinstance(rule, str) else rule.rules)]
 
 
-def system_prompt(step: Step, role: str | None = None, rules: Sequence[str | Ruleset] = ()) -> str:
-    """The role, then the structure's rules, then the task's."""
+def system_prompt(
+    step: Step, role: str | None = None, rules: Sequence[str | Ruleset] = (), inherit: bool = True
+) -> str:
+    """The role, then the structure's rules if they are to be inherited, then the task's."""
     sections: list[tuple[str, list[str]]] = []
-    for rule in (*step.graph.structure.rules, *rules):
+    for rule in (*(step.graph.structure.rules if inherit else ()), *rules):
         title, lines = (
             (f'Rules of "{rule.name}"', rule.rules) if isinstance(rule, Ruleset) else ("Rules", [rule])
         )

@@ -1,5 +1,6 @@
 """Asking a model until it has answered: rounds of tool calls, and repairs of what does not fit."""
 
+import contextlib
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from stretto_drivers.chat.base import ChatDriver, Message
 from stretto_drivers.chat.profiled import ProfiledChat
 from stretto_drivers.errors import ProviderError
 from stretto_workers.pools.prompt import emulation
-from stretto_workers.pools.prompt.dialogue import Dialogue
+from stretto_workers.pools.prompt.dialogue import Dialogue, Rearranged
 from stretto_workers.pools.prompt.schemas import Misfit, Schema
 from stretto_workers.pools.prompt.structured import Format, Repairs
 from stretto_workers.pools.prompt.toolbox import Toolbox, open_toolbox
@@ -23,17 +24,23 @@ _OUTPUT_TYPES: dict[str | None, Schema] = {
 }
 
 
-def run(dialogue: Dialogue, task: PromptTask | ToolTask) -> Any:
+def run(dialogue: Dialogue) -> Any:
+    task, step = dialogue.task, dialogue.step
     tools = [task.tool] if isinstance(task, ToolTask) else task.tools
     reflect = isinstance(task, PromptTask) and (task.reflect_on_tool_use or not tools)
-    with open_toolbox(dialogue.step, tools, task.model, reflect) as toolbox:
-        driver: ChatDriver = dialogue.step.models.driver("chat", task.model)
+    with contextlib.ExitStack() as closing:
+        with dialogue.opening():
+            toolbox = closing.enter_context(open_toolbox(dialogue, tools, reflect))
+        driver: ChatDriver = step.models.driver("chat", task.model)
         while True:
             native = driver.native_tools
             try:
                 if reflect and isinstance(task, PromptTask):
                     return _answer(dialogue, task, toolbox)
                 return _tool_results(dialogue, task, toolbox)
+            except Rearranged:
+                if dialogue.task is not task:  # it has other tools
+                    raise
             except ProviderError:
                 if not native or driver.native_tools:  # else the server has just said that it has no tools
                     raise
@@ -43,39 +50,45 @@ def _answer(dialogue: Dialogue, task: PromptTask, toolbox: Toolbox) -> Any:
     """The model's own answer, after as many rounds of tool calls as it wants."""
     driver: ChatDriver = dialogue.step.models.driver("chat", task.model)
     schema = _OUTPUT_TYPES.get(task.output_type) if task.output_schema is None else task.output_schema
+    progress, specs = dialogue.progress, toolbox.specs
     # Under a response format, many servers let a model call no tool.
     config = dialogue.step.models.config(task.model)
     asked_for = task.structured_output_strategy or config.structured_output_strategy
-    strategy = asked_for or ("tool" if toolbox.specs else None)
-    wanted = None if schema is None else Format(schema, strategy, driver)
-    repairs, rounds, insist, unforced = Repairs(task.model), 0, False, False
+    wanted = None if schema is None else Format(schema, asked_for or ("tool" if specs else None), driver)
+    repairs = Repairs(task.model, progress.repairs)
 
     def ask() -> Message:
-        if toolbox.specs and not driver.native_tools and not insist:
-            chosen = emulation.choose(dialogue, toolbox.specs, repairs, must_call=False)
+        if specs and not driver.native_tools and not progress.insist:
+            chosen = emulation.choose(dialogue, specs, repairs, must_call=False)
+            progress.repairs = repairs.used
             if chosen.tool_calls:
                 return chosen
         if driver.native_tools:
-            request = replace(dialogue.request, tools=toolbox.specs)
+            request = replace(dialogue.request, tools=specs)
         else:
             request = emulation.with_findings(dialogue.request)
-        request = wanted.asking(request, insist) if wanted else request
-        if unforced and request.tool_choice:
+        request = wanted.asking(request, progress.insist) if wanted else request
+        if progress.unforced and request.tool_choice:
             # The answer's tool cannot be forced, so a response format takes its place. Claude's tools must stay.
             tools = request.tools if _tool_choice(driver) == "refused" else ()
             request = replace(request, tools=tools, tool_choice=None, schema=request.tools[-1].parameters)
         return dialogue.ask(request, prose=not wanted)
 
     while True:
+        dialogue.hear()
         reply = ask()
-        if toolbox.specs and not all(wanted and wanted.is_answer(call) for call in reply.tool_calls):
-            rounds += 1
-            if rounds > task.max_subtasks:
+        if specs and not all(wanted and wanted.is_answer(call) for call in reply.tool_calls):
+            progress.rounds += 1
+            if progress.rounds > task.max_subtasks:
                 raise OutputError(
                     f'model "{task.model}" still called tools after {task.max_subtasks} rounds. '
                     "Raise `max_subtasks`, or give it less to do."
                 )
-            dialogue.add(reply, *toolbox.answer(rounds, reply.tool_calls))
+            results = toolbox.answer(progress.rounds, reply.tool_calls)
+            dialogue.add(reply, *results)
+            if agent := toolbox.handoff(reply.tool_calls, results):
+                dialogue.hand_over(agent)
+            dialogue.end_round()
             continue
         if wanted is None:
             return reply.text
@@ -83,8 +96,10 @@ def _answer(dialogue: Dialogue, task: PromptTask, toolbox: Toolbox) -> Any:
             return wanted.read(reply)
         except Misfit as misfit:
             dialogue.add(*repairs.after(reply, misfit))
-            unforced |= not reply.tool_calls and (insist or _tool_choice(driver) != "obeyed")
-            insist = True
+            progress.unforced |= not reply.tool_calls and (
+                progress.insist or _tool_choice(driver) != "obeyed"
+            )
+            progress.repairs, progress.insist = repairs.used, True
 
 
 def _tool_choice(driver: ChatDriver) -> str:

@@ -61,9 +61,9 @@ class Format:
 class Repairs:
     """The few chances that a model gets to put a reply right."""
 
-    def __init__(self, alias: str) -> None:
+    def __init__(self, alias: str, used: int = 0) -> None:
         self._alias = alias
-        self.used = 0
+        self.used = used
 
     def after(self, reply: Message, misfit: Misfit) -> tuple[Message, ...]:
         """The turns to add before asking again."""

@@ -1,25 +1,74 @@
 """PromptTask, ToolTask and AssistantTask."""
 
+import contextlib
 from typing import Any
 
+import msgspec
+
 from stretto.definitions.prompt import AssistantTask, PromptTask, ToolTask
-from stretto_workers.pools.prompt.dialogue import Dialogue
+from stretto.ledger.catalog.belongings import Thing
+from stretto.ledger.conversations.names import conversation_id
+from stretto.ledger.schema.rows import Marked
+from stretto.ledger.schema.turns import Turn
+from stretto.templates.render import to_text
+from stretto_drivers.chat.base import Message
+from stretto_workers.pools.prompt import steering
+from stretto_workers.pools.prompt.conversation import Conversation
+from stretto_workers.pools.prompt.dialogue import Dialogue, Rearranged
+from stretto_workers.pools.prompt.line import wait_for_turn
 from stretto_workers.step.registry import executes
 from stretto_workers.step.step import Step
 
 
-@executes(PromptTask, AssistantTask)
-def run_prompt(task: PromptTask | AssistantTask, step: Step) -> Any:
-    dialogue = Dialogue(step, task)
-    if isinstance(task, PromptTask) and (task.tools or task.output_schema is not None or task.output_type):
+@executes(PromptTask)
+def run_prompt(task: PromptTask, step: Step, threads: bool = False) -> Any:
+    conversation = None
+    if task.conversation is not None:
+        step.conversation = name = conversation_id(step.render(task.conversation), step.tenant)
+        steered = None
+        if task.on_busy != "queue":
+            steered = step.once("busy", lambda: steering.meet_turn_under_way(step, task, name))
+        wait_for_turn(step, name)
+        if steered is not None and (turn := steering.answering_turn(step, name, steered)):
+            return _answer_in(turn, task, step)
+        step.leaves(Thing("conversation", name))
+        conversation = Conversation(step, task, name)
+    dialogue = Dialogue(step, task, conversation, threads)
+    while True:
+        with contextlib.suppress(Rearranged):
+            output = _answer(dialogue)
+            if not dialogue.hear(Message("assistant", to_text(output))):
+                return dialogue.end(output)
+
+
+def _answer(dialogue: Dialogue) -> Any:
+    task = dialogue.task
+    assert isinstance(task, PromptTask)
+    if task.tools or task.output_schema is not None or task.output_type or dialogue.view.leaves_out:
         from stretto_workers.pools.prompt import loops  # jsonschema is slow to import
 
-        return dialogue.end(loops.run(dialogue, task))
-    return dialogue.end(dialogue.ask(dialogue.request, prose=True).text)
+        return loops.run(dialogue)
+    dialogue.hear()
+    return dialogue.ask(dialogue.request, prose=True).text
+
+
+def _answer_in(turn: Turn, task: PromptTask, step: Step) -> Any:
+    """The output of a step whose message joined `turn`."""
+    step.take(Marked([step.kept_handle(each) for each in turn.artifacts], turn.private))
+    step.emit("steered", run=turn.run)
+    if task.output_schema is not None or task.output_type not in (None, "string"):
+        with contextlib.suppress(msgspec.DecodeError):
+            return msgspec.json.decode(turn.output)
+    return turn.output
+
+
+@executes(AssistantTask)
+def run_assistant(task: AssistantTask, step: Step) -> Any:
+    return run_prompt(PromptTask(**msgspec.structs.asdict(task)), step, threads=True)
 
 
 @executes(ToolTask)
 def run_tool(task: ToolTask, step: Step) -> Any:
     from stretto_workers.pools.prompt import loops
 
-    return loops.run(Dialogue(step, task), task)
+    return loops.run(Dialogue(step, task))

@@ -4,26 +4,30 @@ import contextlib
 import itertools
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
 from stretto.definitions.adapters import Invalid
 from stretto.definitions.base import Tool
+from stretto.definitions.prompt import HandoffTool
 from stretto.definitions.schemas import for_model
 from stretto.errors import ClusterError, FatalError, PrivacyError, Rejected
 from stretto.ledger.schema.rows import Failure, Marked
+from stretto.ledger.schema.turns import ToolUse, Turn
 from stretto.templates.render import to_text
 from stretto_drivers.chat.base import Message, ToolCall, ToolSpec
-from stretto_drivers.errors import Aborted, PassingError, suggest
+from stretto_drivers.chat.common import as_json
+from stretto_drivers.errors import Aborted, PassingError, StrettoError, suggest
 from stretto_memory import values
 from stretto_memory.artifacts import Artifact
-from stretto_workers.pools.prompt import schemas
+from stretto_workers.pools.prompt import recall, schemas
 from stretto_workers.pools.prompt.approvals import CheckedCall, Rejection, rejections
+from stretto_workers.pools.prompt.dialogue import Dialogue
 from stretto_workers.pools.prompt.schemas import Misfit
 from stretto_workers.pools.prompt.structured import OUTPUT_TOOL
-from stretto_workers.step.actions import Action
+from stretto_workers.step.actions import Action, Effect
 from stretto_workers.step.journal import fingerprint
 from stretto_workers.step.pauses import Child, Pause
 from stretto_workers.step.registry import executor
@@ -32,6 +36,7 @@ from stretto_workers.step.step import Step
 MAX_NAME_CHARS = 64
 PARALLEL_CALLS = 16
 _STEP_FAULTS = (FatalError, PassingError, Aborted, ClusterError)  # no model can work around these
+_RECALL = Tool()
 _WITHHELD = "the tool failed. Its error may quote private data, and is withheld."
 
 
@@ -50,27 +55,46 @@ class _Running(NamedTuple):
 
 
 class Toolbox:
-    def __init__(self, step: Step, offered: Sequence[tuple[Tool, Action]], alias: str, reflect: bool) -> None:
+    def __init__(self, dialogue: Dialogue, offered: Sequence[tuple[Tool, Action]], reflect: bool) -> None:
         """Without `reflect` no model reads the results, so none is withheld and an error fails the step."""
-        self._step = step
+        self._dialogue = dialogue
+        self._step = dialogue.step
         self._reflect = reflect
-        self._withhold = reflect and not step.models.config(alias).trusted
-        self._offered = dict(zip(legal_names([action.name for _, action in offered]), offered, strict=True))
-        self.specs = tuple(
+        self._withhold = reflect and not self._step.models.config(dialogue.alias).trusted
+        self._all = dict(zip(legal_names([action.name for _, action in offered]), offered, strict=True))
+
+    @property
+    def _offered(self) -> dict[str, tuple[Tool, Action]]:
+        """The search of what the prompt leaves out is offered once there is something."""
+        searches = self._dialogue.view.leaves_out
+        return {name: each for name, each in self._all.items() if searches or each[0] is not _RECALL}
+
+    @property
+    def specs(self) -> tuple[ToolSpec, ...]:
+        return tuple(
             ToolSpec(name, action.description, for_model(action.parameters))
             for name, (_, action) in self._offered.items()
         )
+
+    def handoff(self, calls: Sequence[ToolCall], results: Sequence[Message]) -> str | None:
+        """The agent that the first sound one of a round's handoffs names."""
+        made = (
+            self._all[call.name][0]
+            for call, result in zip(calls, results, strict=True)
+            if not result.is_error
+        )
+        return next((tool.target for tool in made if isinstance(tool, HandoffTool)), None)
 
     def read(self, call: ToolCall) -> CheckedCall:
         """Check a model's tool call. Raises Misfit if it is not valid."""
         if call.name == OUTPUT_TOOL:
             raise Misfit("a final answer cannot come with other calls. Give it once you have their results")
-        if call.name not in self._offered:
+        if call.name not in self._all:
             raise Misfit(
                 f'there is no tool "{call.name[:200]}".{suggest(call.name, self._offered)} '
                 f"The tools are: {', '.join(self._offered)}"
             )
-        tool, action = self._offered[call.name]
+        tool, action = self._all[call.name]
         try:
             arguments = schemas.parse(call.arguments)
             schemas.check(arguments, {"type": "object"})
@@ -114,19 +138,30 @@ class Toolbox:
             # So that a resumed run asks again.
             self._step.journal.discard_on_retry.update(each.field for each in rejected.values())
             raise Rejected(next(iter(rejected.values())).message)
-        results = self._step.parallel(
+        results: dict[str, Marked] = {}
+        ordered = [each for each in running if each.call.action.ordered]
+        first = [each for each in running if not each.call.action.ordered or each is ordered[0]]
+        for stage in (first, *([each] for each in ordered[1:])):
+            results |= self._together(stage, rejected)
+        return [msgspec.convert(self._step.take(results[each.name]), Outcome) for each in running]
+
+    def _together(self, running: Sequence[_Running], rejected: Mapping[str, Rejection]) -> dict[str, Marked]:
+        started = self._step.parallel(
             lambda each: self._start(each, rejected.get(each.name)), running, PARALLEL_CALLS
         )
-        children = {place: result for place, result in enumerate(results) if isinstance(result, Child)}
-        if children:
-            named: dict[str | None, Child] = {running[place].name: child for place, child in children.items()}
-            for place, ended in zip(children, self._step.spawn(named, catch=self._reflect), strict=True):
-                results[place] = self._finish(running[place], ended)
-        outcomes = []
-        for result in results:
-            assert isinstance(result, Marked)
-            outcomes.append(msgspec.convert(self._step.take(result), Outcome))
-        return outcomes
+        results = {
+            each.name: result
+            for each, result in zip(running, started, strict=True)
+            if isinstance(result, Marked)
+        }
+        waiting = [
+            (each, result) for each, result in zip(running, started, strict=True) if isinstance(result, Child)
+        ]
+        if waiting:
+            ends = self._step.spawn({each.name: child for each, child in waiting}, catch=self._reflect)
+            for (each, _), ended in zip(waiting, ends, strict=True):
+                results[each.name] = self._finish(each, _after_child(each, ended))
+        return results
 
     def _prepare(self, turn: int, place: int, call: CheckedCall) -> _Running:
         name = f"call-{turn}-{place}-{fingerprint(call.action.name, repr(call.arguments))[:8]}"
@@ -149,9 +184,11 @@ class Toolbox:
             _transcribe(running, error=rejection.message)
             entry = Marked({"error": rejection.message}, fork.private or fork.task.private)
             ended = fork.event_data(id=name, tool=action.name, failed=True, rejected=True)
+            self._draft(running, entry)
             fork.journal.write({name: entry}, ("tool_call", ended))
             return entry
         if not resumed:
+            self._draft(running, None)
             fork.emit("tool_started", id=name, tool=action.name)
         try:
             if action.external and (fork.private or fork.task.private):
@@ -184,6 +221,7 @@ class Toolbox:
         name, (tool, action, _), fork = running
         ended = fork.heard(ended) if isinstance(ended, Failure) else ended
         fork.private |= tool.private or ended.private
+        effect = ended.value if isinstance(ended, Marked) and isinstance(ended.value, Effect) else None
         if isinstance(ended, Failure):
             shown = ended.message if not (fork.private or fork.withheld or ended.private) else "(private)"
             fork.log.warning("tool call failed", tool=action.name, kind=ended.kind, error=shown)
@@ -193,13 +231,32 @@ class Toolbox:
             entry = Marked({"error": text}, fork.private and not withheld)
             _transcribe(running, error=ended.message, traceback=ended.traceback)
         else:
-            entry = self._result(tool, fork, ended.value)
+            entry = self._result(tool, fork, (effect or ended).value)
             _transcribe(running, result=entry.value["value"])
-        fork.journal.put(name, entry)
+        self._draft(running, entry)
+        if effect:
+            effect.save(fork.journal.dump({name: entry}))
+        else:
+            fork.journal.put(name, entry)
         fork.emit(
             "tool_call", id=name, tool=action.name, failed=isinstance(ended, Failure), **_trace(fork, ended)
         )
         return entry
+
+    def _draft(self, running: _Running, entry: Marked | None) -> None:
+        """The conversation hears of a call as it starts and as it ends, so it knows of it however the turn ends."""
+        name, (tool, action, arguments), fork = running
+        if not self._dialogue.conversation or tool is _RECALL:
+            return
+        offered = next(legal for legal, each in self._all.items() if each[1] is action)
+        result = entry and _text(msgspec.convert(entry.value, Outcome))
+        part = Turn(
+            tools=[ToolUse(offered, as_json(arguments), result)], private=bool(entry and entry.private)
+        )
+        place = int(name.split("-")[2])
+        self._dialogue.draft(
+            f"call {place:06}", part, by=fork, given=values.artifacts_in(entry and entry.value)
+        )
 
     def _result(self, tool: Tool, fork: Step, value: Any) -> Marked:
         private, binary = fork.private, isinstance(value, bytes | bytearray | memoryview)
@@ -214,15 +271,31 @@ class Toolbox:
 
 
 @contextlib.contextmanager
-def open_toolbox(step: Step, tools: Sequence[Any], alias: str, reflect: bool) -> Iterator[Toolbox]:
+def open_toolbox(dialogue: Dialogue, tools: Sequence[Any], reflect: bool) -> Iterator[Toolbox]:
     with contextlib.ExitStack() as closing:
         offered = []
         for tool in tools:
-            for action in executor(tool)(tool, step):
+            for action in executor(tool)(tool, dialogue.step):
                 offered.append((tool, action))
                 if action.close:
                     closing.callback(action.close)
-        yield Toolbox(step, offered, alias, reflect)
+        if reflect:
+            offered.append(
+                (_RECALL, recall.action(dialogue.progress, dialogue.conversation, dialogue.window.room))
+            )
+        yield Toolbox(dialogue, offered, reflect)
+
+
+def _after_child(running: _Running, ended: Marked | Failure) -> Marked | Failure:
+    _, (_, action, _), fork = running
+    if isinstance(ended, Failure) or not action.then:
+        return ended
+    try:
+        return Marked(action.then(fork, fork.take(ended)))
+    except _STEP_FAULTS:
+        raise
+    except StrettoError as error:
+        return fork.failure(error)
 
 
 def _transcribe(running: _Running, **outcome: Any) -> None:
@@ -240,9 +313,11 @@ def _trace(step: Step, ended: Marked | Failure) -> dict[str, str]:
 
 
 def _message(call: ToolCall, outcome: Outcome) -> Message:
-    failed = outcome.error is not None
-    text = f"Error: {outcome.error}" if failed else to_text(outcome.value)
-    return Message("tool", text, tool_call_id=call.id, is_error=failed)
+    return Message("tool", _text(outcome), tool_call_id=call.id, is_error=outcome.error is not None)
+
+
+def _text(outcome: Outcome) -> str:
+    return to_text(outcome.value) if outcome.error is None else f"Error: {outcome.error}"
 
 
 def legal_names(names: Sequence[str]) -> list[str]:

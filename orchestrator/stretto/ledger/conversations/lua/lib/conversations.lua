@@ -1,0 +1,41 @@
+-- The request's conversation: its head, its newest turns, and a draft for each turn that has begun and is not added.
+
+function read_head()
+  local packed = redis.call('HGET', KEY.CONVERSATION_HEADS, request.conversation)
+  return packed and cmsgpack.unpack(packed) or { stored = 0 }
+end
+
+function write_head(head)
+  redis.call('HSET', KEY.CONVERSATION_HEADS, request.conversation, cmsgpack.pack(head))
+end
+
+function touch_conversation()
+  redis.call('ZADD', KEY.CONVERSATION_NAMES, 0, request.conversation)
+  redis.call('ZADD', KEY.CONVERSATIONS, now, request.conversation)
+  redis.call('ZADD', KEY.WARM_CONVERSATIONS, now, request.conversation)
+end
+
+function draft_key(owner)
+  return KEY.DRAFT .. owner .. '\n' .. request.conversation
+end
+
+function is_under_way(owner)
+  local id, path = owner:match('^([^|]*)|(.*)$')
+  return redis.call('HGET', KEY.RUN .. id, 'status') == 'running'
+    and redis.call('ZSCORE', KEY.RUN .. id .. PART.ACTIVE, path) ~= false
+end
+
+-- The owners of the drafts whose steps go on, and of those that broke off. Each list is oldest first.
+function draft_owners()
+  local live, broken = {}, {}
+  for _, owner in ipairs(redis.call('ZRANGE', KEY.DRAFTS .. request.conversation, 0, -1)) do
+    table.insert(is_under_way(owner) and live or broken, owner)
+  end
+  return live, broken
+end
+
+-- Whether there was one.
+function drop_draft(owner)
+  redis.call('UNLINK', draft_key(owner))
+  return redis.call('ZREM', KEY.DRAFTS .. request.conversation, owner) == 1
+end

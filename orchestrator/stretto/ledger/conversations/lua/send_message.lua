@@ -1,0 +1,17 @@
+-- Keeps a message for an agent, unless that has given its answer. The same key again does nothing.
+use(request.run)
+if redis.call('HEXISTS', key .. PART.DATA, request.mark) == 1 then
+  return reply({ outcome = 'ok' })
+end
+local box, step = read_mailbox(), read('steps', request.path)
+local over = step and step.ended and not is_under_way(member(request.path))
+if box.closed or over or redis.call('HGET', key, 'status') ~= 'running' then
+  return reply({ outcome = 'ended' })
+elseif box.sent >= request.most then
+  return reply({ outcome = 'full' })
+end
+box.sent = box.sent + 1
+write_mailbox(box)
+redis.call('HSET', key .. PART.DATA, message_field(box.sent), ARGV[2], request.mark, '')
+emit('message', request.path)
+return reply({ outcome = 'ok' })

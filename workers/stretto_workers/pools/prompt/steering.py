@@ -1,0 +1,82 @@
+"""Messages for an agent that is at work: hearing them, and sending one in place of taking a turn."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from stretto.definitions.prompt import PromptTask
+from stretto.errors import RunNotFound
+from stretto.ledger.conversations.store import owner_of
+from stretto.ledger.schema import fields
+from stretto.ledger.schema.rows import Marked
+from stretto.ledger.schema.turns import Turn
+from stretto.templates.render import to_text
+from stretto_drivers.errors import Aborted
+from stretto_workers.pools.code.calling import call_here
+from stretto_workers.step.names import handles_in
+from stretto_workers.step.step import Step
+
+
+class Heard(NamedTuple):
+    text: str
+    sender: str | None  # a step that has sent its input, and waits for the answer
+
+
+class Mailbox:
+    def __init__(self, step: Step, task: PromptTask) -> None:
+        self._step, self._task = step, task
+        # The claim has looked for messages, which saves a plain prompt a move.
+        self._none_at_first = step.fetched.get(fields.mailbox(step.path), b"") is None
+        self._joined: list[int] | None = None  # the calls that messages have joined
+
+    def hear(self, call: int, last: bool = False) -> Iterator[Heard]:
+        """The messages that join a model call. With `last`, no more are accepted if there are none."""
+        step = self._step
+        replayed = not step.journal.caught_up
+        if not last and call == 1 and self._none_at_first:
+            return
+        if not last and replayed and self._joined is not None and call not in self._joined:
+            return
+        heard = step.services.ledger.mailboxes.hear(step.attempt, call, last, replayed)
+        if heard.outcome == "stale":
+            raise Aborted("the step was cancelled, or another attempt has it")
+        self._joined = heard.heard
+        for place, stored in enumerate(heard.values):
+            text, sender = step.take(Marked.load(step.services.codec, stored or b""))
+            yield Heard(text if sender else self._screened(f"heard {call} {place}", text), sender)
+
+    def _screened(self, key: str, text: str) -> str:
+        step, hook = self._step, self._task.on_before_run
+        replaced = step.once(key, lambda: call_here(step, str(hook), [text], {})) if hook else None
+        return text if replaced is None else to_text(replaced)
+
+
+def meet_turn_under_way(step: Step, task: PromptTask, conversation: str) -> int | None:
+    """Steer or interrupt it, as `on_busy` says. After steering, gives how many turns there were."""
+    ledger = step.services.ledger
+    state = ledger.conversations.state(conversation)
+    others = [owner.split("|", 1) for owner in state.live if not owner.startswith(f"{step.run_id}|")]
+    if not others:
+        return None
+    run_id, path = others[0]
+    if task.on_busy == "interrupt":
+        with contextlib.suppress(RunNotFound):
+            if int(ledger.runs.brief(run_id)["created"]) <= int(ledger.runs.brief(step.run_id)["created"]):
+                step.services.dispatcher.send(ledger.moves.cancel(run_id))
+        return None
+    if task.images or any(handle.namespace in step.input for handle in handles_in(step.seen)):
+        return None  # only text can join a turn
+    sender = owner_of(step.attempt)
+    message = Marked([step.input, sender], step.private or task.private).dump(step.services.codec, run_id)
+    return state.count if ledger.mailboxes.send(run_id, path, sender, message).outcome == "ok" else None
+
+
+def answering_turn(step: Step, conversation: str, since: int) -> Turn | None:
+    """The turn that heard this step's message and gave an answer, if one did."""
+    later = itertools.takewhile(
+        lambda found: found[0] >= since, step.services.ledger.conversations.backwards(conversation)
+    )
+    return next(
+        (turn for _, turn in later if owner_of(step.attempt) in turn.senders and not turn.broken), None
+    )
