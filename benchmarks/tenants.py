@@ -18,7 +18,7 @@ from stretto import Agent, Budget, SleepTask, Workflow
 from stretto.graph.compile import graph_of
 from stretto.ledger.protocol import Attempt, ClaimRequest
 from stretto.ledger.schema import keys
-from stretto.ledger.schema.rows import WaitRow
+from stretto.ledger.schema.rows import Condition
 from tests.support.accounts import Accounts
 from tests.support.cluster import Cluster, aliases, until
 from tests.support.provider import Provider
@@ -108,7 +108,8 @@ def sleeping(cluster, provider, runs=100_000, seconds=20):
     for number in range(runs):
         run_id, [step] = ledger.moves.start(f"{number:016x}", graph, {}, {}, None, "nap")
         ledger.moves.claim(run_id, ClaimRequest("nap", step.epoch, "token", "worker", "message", 60_000, []))
-        ledger.waits.wait(Attempt(run_id, "nap", 1), WaitRow(), ledger.now() + 90 * 86_400_000)
+        nap = Condition("time", "sleep", ends=ledger.now() + 90 * 86_400_000)
+        ledger.waits.leave(Attempt(run_id, "nap", 1), 0, [nap])
     assert (cluster.redis.zcard(keys.TIMERS), cluster.client.get(run_id).status()) == (runs, "sleeping")
     return {"none": none, runs: idle(), "bytes a run": cluster.redis.info("memory")["used_memory"] // runs}
 

@@ -75,6 +75,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     max_crashes: Count = 5
     batch_wait: Seconds = 10
     drain_timeout: Seconds = 60
+    max_waiting: Annotated[int, msgspec.Meta(ge=0)] = 500  # functions that wait in one worker's memory
+    max_waiting_time: Seconds = 600
 
     sandbox: Literal["monty", "bubblewrap"] = "monty"
     code_timeout: Seconds = 600

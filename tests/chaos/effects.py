@@ -113,6 +113,6 @@ if "CHAOS_TRACE" in os.environ:
     if os.environ["CHAOS_ARMED"]:
         _die_between_slices(os.environ["CHAOS_ARMED"])
     if os.environ["CHAOS_WITHOUT"] == "fence":
-        _cut_out("step.state == 'running' and step.fence == fence", "step.state == 'running'")
+        _cut_out(" and step.fence == fence", "")
     if os.environ["CHAOS_WITHOUT"] == "reaper":
         _cut_out("if request.reap then", "if false then")

@@ -10,7 +10,7 @@ from stretto.graph.compile import graph_of
 from stretto.ledger.connection import scripts
 from stretto.ledger.protocol import Attempt, ClaimRequest, Items
 from stretto.ledger.schema import fields
-from stretto.ledger.schema.rows import Failure, QuestionRow, ScopeSpec
+from stretto.ledger.schema.rows import Condition, Failure, QuestionRow, ScopeSpec
 from stretto.ledger.schema.states import TRANSITIONS
 
 STORY = "test:story"
@@ -95,7 +95,14 @@ class HandRun:
         return self.moves.fail(attempt, Failure("ValueError", "no", attempt.path), {})
 
     def ask(self, attempt, timeout=None):
-        return self.moves.ask(attempt, QuestionRow(f"q{attempt.path}", attempt.path, "Well?"), timeout)
+        question = QuestionRow(f"q{attempt.path}", attempt.path, "Well?")
+        ends = timeout and self.ledger.now() + round(timeout * 1000)
+        return self.wait(
+            attempt, Condition("answer", question.id, question=question, ends=ends, fails=bool(ends))
+        )
+
+    def wait(self, attempt, *conditions):
+        return self.ledger.waits.leave(attempt, self.step(attempt.path).notices, conditions)
 
     def map(self, attempt, body, total, window, timeout=None, collect=None):
         graph = graph_of(body)

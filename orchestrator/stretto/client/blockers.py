@@ -11,6 +11,7 @@ import msgspec
 
 from stretto.client.events import Event
 from stretto.definitions.base import CONTROL_POOL
+from stretto.ledger.lines.places import runs_line
 from stretto.ledger.schema import queues
 from stretto.services import Services
 
@@ -104,7 +105,7 @@ def _tenant_at_max_runs(services: Services, run_id: str | None) -> Iterator[Bloc
     if run_id is None:  # a tenant's queue is no fault of the cluster
         return
     tenant = services.ledger.runs.brief(run_id).get("tenant")
-    if tenant and services.ledger.tenants.is_queued(tenant, run_id):
+    if tenant and services.ledger.lines.is_queued(runs_line(tenant), run_id):
         message = (
             f'The tenant "{tenant}" has as many runs at work as its `max_runs` allows. '
             "This one goes on when its turn comes, or when `max_runs` is raised."

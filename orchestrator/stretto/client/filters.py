@@ -5,12 +5,9 @@ import itertools
 from collections.abc import Mapping
 
 from stretto.client.options import checked_tags, checked_tenant
-from stretto.ledger.catalog.listing import STORED_STATUSES, RunFilter
+from stretto.ledger.catalog.listing import STATUSES, RunFilter
 from stretto.ledger.runs.reads import Runs, Summary
-from stretto.ledger.runs.statuses import LIVE_STATUSES
 from stretto_drivers.errors import StrettoError, suggest
-
-STATUSES = tuple(dict.fromkeys((*LIVE_STATUSES, *STORED_STATUSES)))
 
 Time = datetime.datetime | float  # a number is Unix seconds, as `Run.created` gives
 

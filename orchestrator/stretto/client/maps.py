@@ -76,7 +76,7 @@ def _seconds_left(row: StepRow, children: ChildScopes, now: int) -> float | None
     ended = children.done - children.collected + children.failed
     if ended == children.total:
         return 0
-    if row.state != "nested" or ended == children.done_before:
+    if row.rests != "nested" or ended == children.done_before:
         return None
     elapsed = (now - (children.resumed or row.started or now)) / 1000
     return elapsed * (children.total - ended) / (ended - children.done_before)

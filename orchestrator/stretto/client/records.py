@@ -1,6 +1,7 @@
 """A run's steps as users see them."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -16,13 +17,7 @@ from stretto.services import Services
 
 State = Literal["pending", "running", "waiting", "sleeping", "succeeded", "failed", "skipped", "cancelled"]
 
-_STATES: dict[str, State] = {
-    "ready": "pending",
-    "delayed": "running",
-    "nested": "running",
-    "asking": "waiting",
-    "listening": "waiting",
-}
+_RESTS: dict[str | None, State] = {"waiting": "waiting", "sleeping": "sleeping", "queued": "pending"}
 
 
 class TaskRecord(msgspec.Struct, frozen=True):
@@ -109,11 +104,18 @@ def _visits(scope: str, task_id: str, rows: dict[str, StepRow]) -> Iterator[str]
         number += 1
 
 
+def _state(row: StepRow) -> State:
+    if row.state == "waiting":
+        return _RESTS.get(row.rests, "running")
+    return "pending" if row.state == "ready" else row.state
+
+
 def _record(path: str, row: StepRow, usage: Usage) -> TaskRecord:
-    wait = row.wait if row.wait and not row.wait.turn else None
+    waits = [each for each in row.awaits if each.kind in ("signal", "time")]
+    wait = min(waits, key=lambda each: (each.kind == "time", each.ends or math.inf), default=None)
     return TaskRecord(
         path,
-        "pending" if row.wait and row.wait.turn else _STATES.get(row.state, row.state),  # type: ignore[arg-type]
+        _state(row),
         row.pool,
         row.attempts,
         row.error.message if row.error else row.skip,
@@ -124,7 +126,7 @@ def _record(path: str, row: StepRow, usage: Usage) -> TaskRecord:
         row.private or bool(row.error and row.error.private) or bool(wait and wait.private),
         row.reused,
         traceback=row.error.traceback if row.error else None,
-        signal=wait.signal if wait else None,
+        signal=wait.name if wait else None,
         until=wait.ends / 1000 if wait and wait.ends else None,
     )
 

@@ -27,14 +27,15 @@ def send_signal(
     except StrettoError as error:
         raise SignalRefused(str(error)) from None
     ledger, value = services.ledger, _as_json(value)
-    if ledger.runs.data(run_id, [signal_mark(name, key)])[0] is not None:
+    if ledger.runs.data(run_id, [signal_mark(name, key)])[0] == b"":  # it has come, and been taken
         return
     problems = [
         misfit(value, schema) for schema in _listeners_schema(services, run_id, name) or _schemas(graph, name)
     ]
     if all(problems):
         raise SignalRefused(f'the signal "{name}" does not fit its schema: {problems[0]}. It was not kept.')
-    reply = ledger.waits.signal(run_id, name, key, Marked([value]).dump(services.codec, run_id))
+    private = any(node.task.private for node in graph.walk())  # it is not known which task will take it
+    reply = ledger.waits.signal(run_id, name, key, Marked([value]).dump(services.codec, run_id), private)
     if reply.outcome == "ended":
         status = ledger.runs.status(run_id)
         fix = "" if status == "succeeded" else " Resume it, and send the signal again."
@@ -72,8 +73,8 @@ def _listeners_schema(services: Services, run_id: str, name: str) -> Schemas:
     """That of the step which waits for this signal now, if one does."""
     path = services.ledger.waits.listener(run_id, name)
     rows = services.ledger.runs.steps(run_id, [path]).values() if path else ()
-    waits = [row.wait for row in rows if row.wait and row.wait.signal == name]
-    return [msgspec.json.decode(wait.schema or "null") for wait in waits]
+    waits = [each for row in rows for each in row.awaits if each.kind == "signal" and each.name == name]
+    return [msgspec.json.decode(wait.schema or "null") for wait in waits[:1]]
 
 
 def _schemas(graph: Graph, name: str) -> Schemas:

@@ -12,6 +12,7 @@ from stretto import limits
 from stretto.budgets import Budget, budget_meta, budget_of
 from stretto.client.options import checked_tenant
 from stretto.client.usage import Usage, total
+from stretto.ledger.lines.places import runs_line
 from stretto.services import Services
 from stretto_drivers.errors import StrettoError
 
@@ -43,6 +44,7 @@ class Spending(msgspec.Struct, frozen=True):
 class Tenants:
     def __init__(self, services: Services) -> None:
         self._store = services.ledger.tenants
+        self._lines = services.ledger.lines
 
     def set(
         self,
@@ -81,7 +83,7 @@ class Tenants:
         given: dict[str, str] = {
             field: stored[field] for field in ("period", "max_runs", "weight") if field in stored
         }
-        working, queued = self._store.runs(name)
+        working, queued = self._lines.sizes(runs_line(name))
         found = msgspec.convert(dict(given, name=name), Tenant, strict=False)
         return msgspec.structs.replace(
             found, budget=budget_of(stored), working_runs=working, queued_runs=queued

@@ -16,9 +16,8 @@ from stretto.ledger.conversations.mailboxes import Mailboxes
 from stretto.ledger.conversations.store import ConversationStore
 from stretto.ledger.conversations.workspaces import WorkspaceVersions
 from stretto.ledger.formats import formats, upgrade
-from stretto.ledger.lines.cache import Cache
 from stretto.ledger.lines.locks import Locks
-from stretto.ledger.lines.speakers import Speakers
+from stretto.ledger.lines.places import Lines
 from stretto.ledger.runs.handles import Handles
 from stretto.ledger.runs.listeners import Listeners
 from stretto.ledger.runs.moves import Moves
@@ -47,7 +46,7 @@ class Ledger:
         self.accounts = Accounts(connection)
         listeners = Listeners(connection)
         self.runs = Runs(connection, codec, self.archive, listeners)
-        self.waits = Waits(connection)
+        self.waits = Waits(connection, self.moves)
         self.tenants = TenantStore(connection)
         self.news = News(connection, listeners)
         self.belongings = Belongings(connection)
@@ -58,9 +57,8 @@ class Ledger:
         self.conversations = ConversationStore(connection, codec.blobs)
         self.mailboxes = Mailboxes(connection)
         self.workspaces = WorkspaceVersions(connection)
-        self.speakers = Speakers(connection)
+        self.lines = Lines(connection)
         self.batches = Batches(connection)
-        self.cache = Cache(connection)
         self.handles = Handles(connection, codec)
         self.remote_runs = RemoteRuns(connection)
         self.schedules = Schedules(connection)

@@ -120,7 +120,8 @@ class Answered(Result):
 
 
 class Resumed(Result):
-    outcome: Literal["ok", "archived", "unknown", "cancelling", "ending", "damaged"]
+    outcome: Literal["ok", "archived", "unknown", "cancelling", "ending", "damaged", "undone"]
+    undone: str = ""
 
 
 class Admission(Result):

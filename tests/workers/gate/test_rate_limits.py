@@ -60,7 +60,7 @@ def many(model, count, **options):
 
 
 def parked(cluster, run):
-    return sum(row.state == "delayed" for row in cluster.services.ledger.runs.steps(run.id).values())
+    return sum(bool(row.due) for row in cluster.services.ledger.runs.steps(run.id).values())
 
 
 def too_many(**headers):

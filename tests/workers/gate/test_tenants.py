@@ -167,13 +167,12 @@ def test_a_run_does_not_keep_its_place_to_wait_for_the_cache_entry_of_one_that_n
     client.tenants.set("narrow", max_runs=1)
     provider.on("default", in_turn(("whoami", {})))
     desk = Agent("desk", "Who am I?", tools=[FunctionTool(whoami, approve=True)], cache=600)
-    runs = []
-    for _ in range(2):
-        runs.append(client.submit(desk, tenant="narrow"))
-        until(runs[-1].questions)
-    for run in runs:
-        run.approve(run.questions()[0].id)
-        assert "narrow" in run.result(120)
+    maker = client.submit(desk, tenant="narrow")
+    [question] = until(maker.questions)
+    follower = client.submit(desk, tenant="narrow")
+    until(lambda: follower.status() == "queued")
+    maker.approve(question.id)
+    assert "narrow" in maker.result(120) and follower.result(120) == maker.result()
 
 
 def test_a_hook_reads_the_steps_input(client):

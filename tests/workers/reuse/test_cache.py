@@ -110,7 +110,7 @@ def test_identical_steps_in_flight_wait_for_the_first(cluster, client, provider,
     until(lambda: provider.requests)
     followers = client.submit(Workflow("w", [MapTask("all", range(5), PromptTask("label", word, cache=600))]))
     steps = cluster.services.ledger.runs.steps
-    until(lambda: sum(row.fence > 1 for row in steps(followers.id).values()) == 5)
+    until(lambda: sum(row.rests == "queued" for row in steps(followers.id).values()) == 5)
     if fate == "is cancelled":
         leader.cancel()
     go.set()

@@ -14,7 +14,6 @@ from stretto.errors import RunNotFound
 from stretto.ledger.archive.files import DamagedArchive
 from stretto.ledger.catalog.listing import RunFilter
 from stretto.ledger.runs.reads import Summary, tags_of
-from stretto.ledger.runs.statuses import LIVE_STATUSES
 from stretto.services import Services
 from stretto_memory.errors import NotInMemory
 from stretto_workers.flower.pools import read_pools
@@ -93,7 +92,7 @@ class Listing:
 
     def _count(self, wanted: Wanted) -> dict[str, Any]:
         facet, *others = wanted.indexed().facets()
-        if not (others or wanted.part or wanted.status in LIVE_STATUSES):
+        if not (others or wanted.part):
             counts = self._runs.counts(facet)
             return {
                 "runs": sum(n for status, n in counts.items() if wanted.status in ("", status)),

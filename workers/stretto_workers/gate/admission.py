@@ -17,7 +17,7 @@ from stretto_drivers import prices
 from stretto_drivers.errors import Aborted, ConfigError, ProviderError
 from stretto_drivers.model import Kind, Metered, ModelConfig
 from stretto_workers.gate.exceeded import exceeded
-from stretto_workers.step.pauses import Defer
+from stretto_workers.step.pauses import Pause
 from stretto_workers.step.resources import Resources
 from stretto_workers.step.step import Step
 
@@ -125,7 +125,7 @@ class Ticket:
                 answer = self._gate.admit(self.call, quote)
         match answer.outcome:
             case "soon" | "later":
-                raise Defer(min(PARKED * random.uniform(1, 2), (answer.timeout or math.inf) / 1000))
+                raise Pause(seconds=min(PARKED * random.uniform(1, 2), (answer.timeout or math.inf) / 1000))
             case "down":
                 raise ProviderError(
                     f'model "{self.call.alias}" was still unavailable after {step.config.outage_timeout:g} s. '

@@ -14,7 +14,7 @@ from stretto.ledger.schema.rows import Marked, ScopeSpec
 from stretto_drivers.errors import StrettoError
 from stretto_memory.codec.json_data import as_list
 from stretto_memory.errors import LimitExceeded
-from stretto_workers.step.pauses import Child, Nest
+from stretto_workers.step.pauses import Child, Pause
 from stretto_workers.step.registry import executes
 from stretto_workers.step.step import Step
 
@@ -55,7 +55,7 @@ def run_map(task: MapTask, step: Step) -> Any:
         spec = ScopeSpec.of(body, "item_args" if isinstance(task.task, Structure) else "item")
         batched = any(getattr(node.task, "batch", False) for node in body.walk())
         pace = paced(spec, len(items), task.concurrency, batched)
-        raise Nest(data, items=pace._replace(collect=task.failures_allowed(len(items))))
+        raise Pause(data=data, items=pace._replace(collect=task.failures_allowed(len(items))))
     total = step.row.children.total if step.row.children else 0  # `over` may give another list by now
     scopes = [paths.child_scope(step.path, index) for index in range(total)]
     if task.on_error == "collect":

@@ -49,7 +49,9 @@ class Abilities:
             )
         except (RunNotFound, DefinitionError) as error:
             cause = "its definition is missing" if isinstance(error, RunNotFound) else str(error)
-            ledger.moves.abandon(message.run, message.steps[0], message.graph, cause)
+            self._services.dispatcher.send(
+                ledger.moves.abandon(message.run, message.steps[0], message.graph, cause)
+            )
             return None
         whole = unread and f"a version that can read its definition ({'; '.join(unread[:3])})"
         lacks = {

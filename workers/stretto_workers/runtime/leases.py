@@ -7,6 +7,7 @@ from stretto.ledger.protocol import Attempt
 from stretto.services import Services
 from stretto_workers.runtime.keeper import Keeper
 from stretto_workers.step.step import Step
+from stretto_workers.step.waits import STALE
 
 
 class Leases:
@@ -23,7 +24,7 @@ class Leases:
         self._held[step.attempt] = step
 
     def drop(self, step: Step) -> None:
-        del self._held[step.attempt]
+        self._held.pop(step.attempt, None)
 
     @contextmanager
     def keeping(self, attempt: Attempt) -> Iterator[None]:
@@ -40,7 +41,7 @@ class Leases:
         attempts = [*held, *self._unstarted.copy()]
         for attempt in self._services.ledger.moves.renew(attempts, lease) if attempts else ():
             if step := held.get(attempt):
-                step.abort.fire("the step was cancelled, or another attempt has it")
+                step.abort.fire(STALE)
         if self._keeper:
             self._keeper.renewed()
         return min(lease / 8, 1)

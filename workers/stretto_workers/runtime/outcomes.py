@@ -7,35 +7,35 @@ from stretto.graph.planner import Link
 from stretto.ledger.protocol import Written
 from stretto_drivers.errors import Aborted, PassingError, StrettoError
 from stretto_workers.runtime.reaper import Reaper
-from stretto_workers.step.pauses import Ask, Defer, Nest, Pause, Wait
+from stretto_workers.step.pauses import Pause
 from stretto_workers.step.step import Step
 
 MAX_BACKOFF = 60
 
 
 def record(step: Step, cause: BaseException, reaper: Reaper) -> None:
-    services, attempt, timeout = step.services, step.attempt, step.task.timeout
+    services, attempt = step.services, step.attempt
     moves, collect = services.ledger.moves, None
     step.transcript.flush()
     match cause:
-        case Ask(question, others, ends):
-            reply = moves.ask(attempt, question, timeout, others, ends)
-        case Wait(wait, ends):
-            reply = services.ledger.waits.wait(attempt, wait, ends)
-        case Nest(data, scopes, catch, items):
+        case Pause(scopes=scopes, items=items) if scopes or items:
+            data = {**cause.data, **step.records}
             reply = moves.nest(
-                attempt, {**data, **step.records}, timeout, scopes=scopes, catch=catch, items=items
+                attempt, data, step.task.timeout, scopes=scopes, catch=cause.catch, items=items
             )
             if items and items.total <= items.window:
                 collect = Link([step.path], step.node.pool, step.graph)
-        case Defer(seconds):
-            reply = moves.delay(attempt, seconds)
+        case Pause(conditions, seconds):
+            seen = step.row.notices if cause.seen is None else cause.seen
+            reply = services.ledger.waits.leave(
+                attempt, seen, step.waits.timed(conditions), seconds, cause.data
+            )
         case Aborted():  # the ledger refuses this from a stale attempt, and hands on a draining worker's step
             reply = moves.delay(attempt, 0)
         case _:
             reply = _retry_or_fail(step, cause)
     services.dispatcher.send(reply.ready, collect=collect)
-    if not isinstance(cause, Pause) or isinstance(cause, Defer):
+    if not isinstance(cause, Pause) or cause.seconds is not None:
         reaper.wake()
 
 
@@ -45,13 +45,15 @@ def _retry_or_fail(step: Step, error: BaseException) -> Written:
         step.journal.discard_on_retry.update(step.journal.timed_out)
     shown = not failure.private
     details = {"kind": failure.kind, "error": failure.message if shown else "(private)"}
-    if step.row.retries < _retries_allowed(step, error):
+    if step.waits.cancelled and failure.kind == "Cancelled":
+        return moves.fail(step.attempt, failure, step.records, undone=step.undone)
+    if not step.undone and step.row.retries < _retries_allowed(step, error):
         delay = _backoff(step, error)
         step.log.warning("step will be retried", delay=round(delay, 3), **details)
         return moves.delay(step.attempt, delay, failure, step.journal.discard_on_retry)
     cause = error.__cause__ if isinstance(error, StrettoError) else error
     step.log.error("step failed", exc_info=cause if shown else None, **details)
-    return moves.fail(step.attempt, failure, step.records, step.journal.discard_on_retry)
+    return moves.fail(step.attempt, failure, step.records, step.journal.discard_on_retry, step.undone)
 
 
 def _retries_allowed(step: Step, error: BaseException) -> int:

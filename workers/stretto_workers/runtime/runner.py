@@ -2,9 +2,12 @@
 
 import itertools
 import random
+import threading
 import time
+from concurrent.futures import Future
 from contextlib import nullcontext
 
+from stretto.definitions.python import WorkflowFunctionTask
 from stretto.errors import RunNotFound
 from stretto.graph import paths, rules
 from stretto.graph.compile import Graph
@@ -18,7 +21,7 @@ from stretto_workers.runtime.batches import Batch
 from stretto_workers.runtime.execution import execute
 from stretto_workers.runtime.worker import Worker
 from stretto_workers.step.names import sure_reads
-from stretto_workers.step.pauses import Defer
+from stretto_workers.step.pauses import Pause
 from stretto_workers.step.step import Step
 
 SUSPECT_AFTER = 3  # crashes
@@ -26,6 +29,9 @@ BUSY_FROM = 16  # steps running
 MAX_READS = 256  # values that a claim brings along, so that its script stays short
 
 _claims = itertools.count()
+
+# Whether a step succeeded; and the next one with its claim, if the commit made one.
+_Performed = tuple[bool, ClaimRequest | None, Claimed | None]
 
 
 def run_message(worker: Worker, message: StepMessage, message_id: str) -> bool:
@@ -46,6 +52,7 @@ class _Runner:
         self.graph = graph
         self.batch = Batch(message)
         self.continues = False
+        self.detached: set[Attempt] = set()  # those that have outlived the message
 
     def run(self) -> bool:
         request, reply = self._next(), None
@@ -98,15 +105,43 @@ class _Runner:
         name, epoch = self.worker.name, self.message.epoch
         return ClaimRequest(path, epoch, token, name, self.message_id, lease, reads, tolerant)
 
-    def _perform(
-        self, request: ClaimRequest, claim: Claim, values: list[bytes | None]
-    ) -> tuple[bool, ClaimRequest | None, Claimed | None]:
-        """Whether the step succeeded; and the next one with its claim, if the commit made one."""
+    def _perform(self, request: ClaimRequest, claim: Claim, values: list[bytes | None]) -> _Performed:
         assert claim.step and claim.scope
         attempt = Attempt(self.message.run, request.path, claim.step.fence)
         fetched = dict(zip(request.reads, values, strict=True))
         step = Step(self.worker.resources, attempt, self.graph, claim.step, claim.scope, fetched)
         step.stored_tags = claim.tags
+        may_stay = self.worker.config.max_waiting and step.row.crashes < SUSPECT_AFTER
+        if may_stay and isinstance(step.task, WorkflowFunctionTask):
+            return self._until_idle(step)
+        return self._see_through(step)
+
+    def _until_idle(self, step: Step) -> _Performed:
+        """In a thread of its own, so that a function which waits in memory leaves the message and its slot."""
+        performed: Future[_Performed] = Future()
+
+        def on_idle(idle: bool) -> None:
+            (self.worker.leases.drop if idle else self.worker.leases.hold)(step)
+            if not performed.done():
+                self.detached.add(step.attempt)
+                performed.set_result((False, None, None))
+
+        def work() -> None:
+            try:
+                outcome = self._see_through(step)
+            except Exception as error:
+                if performed.done():
+                    raise
+                performed.set_exception(error)
+            else:
+                if not performed.done():
+                    performed.set_result(outcome)
+
+        step.waits.on_idle = on_idle
+        threading.Thread(target=work, daemon=True).start()
+        return performed.result()
+
+    def _see_through(self, step: Step) -> _Performed:
         started = time.monotonic()
         self.worker.leases.hold(step)
         try:
@@ -123,6 +158,7 @@ class _Runner:
             return False, None, None
         finally:
             step.unbind()
+            step.waits.close()
             self.worker.leases.drop(step)
         self._publish(reply, following)
         if reply.outcome == "stale":
@@ -154,7 +190,7 @@ class _Runner:
     def _execute_alone(self, step: Step) -> Marked:
         """Steps that were running in several crashes take turns, so that only the guilty one is blamed."""
         if not self.worker.suspect.acquire(blocking=False):
-            raise Defer(random.uniform(0.1, 1))
+            raise Pause(seconds=random.uniform(0.1, 1))
         try:
             return self._execute(step)
         finally:
@@ -166,9 +202,10 @@ class _Runner:
         data = {**step.records, fields.output(step.path): output.dump(self.services.codec, step.run_id)}
         if step.row.ending:  # it is no part of the outputs
             data = step.records
-        following = self._next()
+        carried = step.attempt not in self.detached
+        following = self._next() if carried else None
         in_line = following and not self.message.independent
-        last = not in_line and (not self.batch.rest or self.message.independent)
+        last = carried and not in_line and (not self.batch.rest or self.message.independent)
         reply = self.services.ledger.moves.commit(
             step.attempt,
             data,
@@ -182,7 +219,7 @@ class _Runner:
             cursor=cursor,
             private=output.private,
             reused=step.row.reused,
-            forget=step.journal.fields | step.discard_on_commit,
+            forget=step.journal.fields | step.waits.fields | step.discard_on_commit,
             claim=following,
         )
         self.continues |= last and reply.continues
@@ -195,7 +232,7 @@ class _Runner:
             return [], None
         if graph.flow:
             chosen, cursor = step.chosen[0] if step.chosen else None, step.scope.cursor or rules.Cursor()
-            if step.answered:  # `max_steps` is for a cycle that runs away, and this one waits for a person
+            if step.answered:  # `max_steps` is for a cycle that runs away, and this one waits for others
                 cursor = rules.Cursor(
                     cursor.visits, cursor.last, cursor.revivals, sum(cursor.visits.values())
                 )

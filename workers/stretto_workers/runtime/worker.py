@@ -26,6 +26,7 @@ from stretto_workers.runtime.parts import open_resources
 from stretto_workers.runtime.reaper import Reaper
 from stretto_workers.runtime.subscriptions import Subscriptions
 from stretto_workers.runtime.worker_info import check_store, describe_worker
+from stretto_workers.step.hosting import Hosting
 
 CONNECT_TIMEOUT = 5
 _log = structlog.get_logger()
@@ -52,6 +53,8 @@ class Worker:
         imports.load(config.imports)
         self.resources = open_resources(self.services)
         self.resources.inline = inline
+        self._hosting = self.resources.shared(Hosting)
+        self._hosting.width = concurrency
         self._pools = pools
         self.batches = BatchWatch(self.services)
         self.reaper = Reaper(self.services, [queue for pool in pools for queue in lanes(pool)])
@@ -79,6 +82,7 @@ class Worker:
         return [
             self.announce,
             self.leases.renew,
+            self._hosting.listen,
             self.reaper.round,
             self.batches.look,
             Couriers(self.resources).serve_batches,
@@ -102,6 +106,7 @@ class Worker:
         """Take no new step. Those that are running get `drain_timeout` to finish."""
         if not self.draining:
             self.draining = True
+            threading.Thread(target=self._hosting.stop_waiting, daemon=True).start()
             deadline = threading.Timer(self.config.drain_timeout, self._leave)
             deadline.daemon = True
             deadline.start()
@@ -111,12 +116,15 @@ class Worker:
         self.services.ledger.limit_outages(1)
         try:
             self.leases.give_up()
-            self.stop()
+            self.stop(0)
         finally:
             os._exit(0)  # a thread inside a user's function cannot be joined
 
-    def stop(self) -> None:
+    def stop(self, seconds: float | None = None) -> None:
+        """A function that was woken in memory has no message, so Celery has not waited for it."""
         self.draining = True
+        self._hosting.stop_waiting()
+        self._hosting.wait_until_empty(self.config.drain_timeout if seconds is None else seconds)
         self.resources.close()
         self.services.ledger.roster.withdraw(self.name)
 

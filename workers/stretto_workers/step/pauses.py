@@ -6,45 +6,24 @@ from typing import Any
 
 from stretto.definitions.base import Structure
 from stretto.ledger.protocol import Items
-from stretto.ledger.schema.rows import QuestionRow, ScopeKind, ScopeSpec, WaitRow
+from stretto.ledger.schema.rows import Condition, ScopeKind, ScopeSpec
 
 
+@dataclass(eq=False)
 class Pause(BaseException):
-    """Not an Exception, so that nothing on the way up takes it for a failure."""
+    """Come back when any open condition is met or has lapsed, or after `seconds`. It counts as no retry.
 
+    With `scopes` or a map's `items`, come back only when they have all finished.
+    It is not an Exception, so that nothing on the way up takes it for a failure.
+    """
 
-@dataclass
-class Defer(Pause):
-    """Come back after `seconds`. It counts as no retry."""
-
-    seconds: float
-
-
-@dataclass
-class Ask(Pause):
-    """Come back when `question` and the `others` have been answered, or else when it `ends`, as for `Wait`."""
-
-    question: QuestionRow
-    others: Sequence[QuestionRow] = ()
-    ends: int | None = None
-
-
-@dataclass
-class Wait(Pause):
-    """Come back when the signal that `wait` names has come, or else when it `ends`."""
-
-    wait: WaitRow
-    ends: int | None  # by the ledger's clock. A length of time would grow by any stall before it is recorded.
-
-
-@dataclass
-class Nest(Pause):
-    """Come back when `scopes` have finished, or a map's `items`."""
-
-    data: Mapping[str, bytes]
+    conditions: Sequence[Condition] = ()  # to open, besides those that the step has
+    seconds: float | None = None
     scopes: Sequence[tuple[str, ScopeSpec]] = ()
-    catch: bool = False
     items: Items | None = None
+    catch: bool = False  # a scope that fails counts as finished
+    data: Mapping[str, bytes] = field(default_factory=dict)  # to store in the run's data
+    seen: int | None = None  # how many arrivals the step has dealt with; by default, those before its claim
 
 
 @dataclass

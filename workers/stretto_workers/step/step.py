@@ -15,9 +15,10 @@ from stretto.errors import FatalError, OutputError
 from stretto.graph import paths
 from stretto.graph.compile import Graph, graph_of
 from stretto.ledger.catalog.belongings import Owner, Thing
+from stretto.ledger.lines.places import Holder
 from stretto.ledger.protocol import Attempt
 from stretto.ledger.schema import fields
-from stretto.ledger.schema.rows import Failure, Marked, QuestionRow, ScopeRow, ScopeSpec, StepRow, WaitRow
+from stretto.ledger.schema.rows import Failure, Marked, QuestionRow, ScopeRow, ScopeSpec, StepRow
 from stretto.templates import render as templates
 from stretto.views.withheld import is_withheld
 from stretto_drivers.abort import Abort
@@ -28,10 +29,11 @@ from stretto_memory.values import artifacts_in
 from stretto_workers.step import tracebacks, waiting
 from stretto_workers.step.journal import Journal, fingerprint
 from stretto_workers.step.names import Names
-from stretto_workers.step.pauses import Ask, Child, Nest, Pause, Wait
+from stretto_workers.step.pauses import Child, Pause
 from stretto_workers.step.protocols import Memory, Models
 from stretto_workers.step.resources import Resources
 from stretto_workers.step.transcript import Transcript
+from stretto_workers.step.waits import STALE, Waits
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -71,6 +73,8 @@ class Step:
         self.transcript = Transcript(resources, attempt, row.attempts, kept=not masked)
         self.journal = Journal(self.services, attempt, self.transcript.take)
         self.abort = Abort()
+        self.waits = Waits(resources, attempt, self.task, row, self.abort)
+        self.undone: list[str] = []  # the calls with which its function cleaned up, as it stopped
         self.idempotency_key = f"{self.run_id}:{self.path}"
         self.tenant = scope.party.tenant if scope.party else None
         self.stored_tags = "{}"  # the run's, as JSON
@@ -82,7 +86,7 @@ class Step:
         self.discard_on_commit: set[str] = set()  # fields of the run's data, besides the journal's
         self.conversation: str | None = None  # the id of the one in which it takes a turn
         self.workspace: str | None = None  # the folder in which its function may work
-        self.answered = False  # a person has answered it
+        self.answered = False  # it has had a person's answer, or a signal
         self.chosen: list[str] = []  # a branch's options, or what a Flow runs next
 
     @functools.cached_property
@@ -188,7 +192,7 @@ class Step:
 
     def emit(self, event: str, **data: Any) -> None:
         if not self.services.ledger.moves.emit(self.attempt, event, self.event_data(**data)):
-            raise Aborted("the step was cancelled, or another attempt has it")
+            raise Aborted(STALE)
 
     def failure(self, error: BaseException) -> Failure:
         """`error` as the ledger records it, with no secret in its message."""
@@ -239,32 +243,42 @@ class Step:
             raise min(raised, key=lambda error: isinstance(error, Pause))
         return results
 
-    def sleep(self, name: str, seconds: Any = None, *, until: Any = None, hold: float = 0) -> None:
-        """Wait for `seconds`, or `until` a time. It lets go of the worker, unless at most `hold` seconds are left.
+    def sleep(self, name: str, seconds: Any = None, *, until: Any = None) -> None:
+        """Wait for `seconds`, or `until` a time. `name` tells this wait from the step's others, here and below."""
+        waiting.sleep(self, name, seconds, until, self.private or self.task.private)
 
-        `name` tells this wait from the step's others, here and below.
-        """
-        deadline = waiting.end_of_sleep(self, name, seconds, until)
-        if (left := deadline.left or 0) > hold:
-            raise Wait(WaitRow(private=self.private or self.task.private), deadline.ends)
-        if left > 0:
-            self.abort.sleep(left)
+    def poll_signal(self, name: str, signal: str) -> Marked | None:
+        """A list of the value of the oldest kept signal of this name, if there is one. It does not wait."""
+        return self.journal.get(f"polled {name}") or waiting.take_signal(self, signal, f"polled {name}")
+
+    def take_place(
+        self, line: str, lifetime: float | None = None, unusable: Holder | None = None
+    ) -> Holder | None:
+        """Wait for a place in a line, and keep it until the step ends. A cache's may give its entry's maker."""
+        reply = self.services.ledger.lines.take_place(self.attempt, line, lifetime, unusable)
+        self.services.dispatcher.send(reply.ready)
+        if reply.outcome == "stale":
+            raise Aborted(STALE)
+        if reply.outcome == "wait":
+            raise Pause
+        return reply.maker
 
     def wait(
         self, name: str, signal: str, schema: dict[str, Any] | None = None, timeout: float | None = None
     ) -> Any:
         """The value of the next signal of this name that fits the JSON Schema. Raises WaitTimeout."""
         value = waiting.next_signal(self, name, signal, schema, timeout, self.private or self.task.private)
+        self.answered = True
         return self.take(Marked(value, self.task.private))
 
     def ask(self, name: str, prompt: str, timeout: float | None = None, to: Audience = "staff") -> str:
         """A person's answer. Raises WaitTimeout."""
-        return self._answer(self._question(name, prompt, to, secret=False), timeout)
+        return self._answer(name, self._question(name, prompt, to, secret=False), timeout)
 
     def ask_secret(self, name: str, prompt: str, judge: Callable[[str], bool]) -> bool:
         """What `judge` makes of an answer that is not kept."""
         question = self._question(name, prompt, "visitor", secret=True)
-        self._answer(question)
+        self._answer(name, question)
         ledger = self.services.ledger
         verdict = self.once(question.id, lambda: judge(ledger.runs.secret(self.run_id, question.id)))
         ledger.moves.forget_secret(self.run_id, question.id)
@@ -275,17 +289,14 @@ class Step:
         private, masked = self.private or self.task.private or self.withheld, bool(self.task.on_after_run)
         return QuestionRow(question_id, self.path, prompt, secret, private, masked=masked, to=to)
 
-    def _answer(self, question: QuestionRow, timeout: float | None = None) -> str:
-        [answer] = self.services.ledger.runs.data(self.run_id, [fields.answer(question.id)])
-        deadline = waiting.Deadline(self, question.id, timeout)
-        if answer is None:
-            raise deadline.timeout("answer") if deadline.passed else Ask(question, ends=deadline.ends)
+    def _answer(self, name: str, question: QuestionRow, timeout: float | None = None) -> str:
+        answer = waiting.answer(self, name, question, timeout)
         self.answered = True
         if question.masked:  # the commit removes it, and leaves only what the hook made of it
             self.discard_on_commit.add(fields.answer(question.id))
         if self.task.private:
             self.private = True
-        return answer.decode()
+        return answer
 
     def spawn(self, children: Mapping[str | None, Child], catch: bool = False) -> list[Marked | Failure]:
         """Run structures under this step's path, holding no slot meanwhile, and give their results.
@@ -304,7 +315,7 @@ class Step:
                 data[fields.bindings(scope)] = given.dump(services.codec, self.run_id)
                 unopened.append((scope, ScopeSpec.of(graph, child.kind)))
         if unopened:
-            raise Nest(data, unopened, catch)
+            raise Pause(scopes=unopened, catch=catch, data=data)
         runs = services.ledger.runs
         return [
             self.heard(row.error)

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from stretto.ledger.connection.connection import Connection
+from stretto.ledger.lines.places import runs_line
 from stretto.ledger.schema import keys
 from stretto.ledger.schema.rows import Share, UsageRow
 
@@ -68,7 +69,7 @@ class TenantStore:
                     pipeline.hset(keys.TENANT + tenant, name, value)
                 else:
                     pipeline.hdel(keys.TENANT + tenant, name)
-            pipeline.sadd(keys.TENANTS, tenant).sadd(keys.ROOMY, tenant).execute()
+            pipeline.sadd(keys.TENANTS, tenant).sadd(keys.ROOMY, runs_line(tenant)).execute()
             redis.sadd(keys.TENANTS, tenant)  # a pipeline has a connection of its own, which no WAIT covers
 
         self._connection.confirmed(write)
@@ -85,20 +86,6 @@ class TenantStore:
             lambda redis: dict(redis.hscan_iter(keys.SPENDING + tenant, "*-*-*", 1000))
         )
         return {datetime.date.fromisoformat(day.decode()): _usage(found[day]).models for day in sorted(found)}
-
-    def runs(self, tenant: str) -> tuple[int, int]:
-        """How many are working, and how many wait for a place among those."""
-        working, queued = self._connection.do(
-            lambda redis: redis.pipeline().scard(keys.WORKING + tenant).zcard(keys.QUEUED + tenant).execute()
-        )
-        return working, queued
-
-    def is_working(self, tenant: str, run_id: str) -> bool:
-        return bool(self._connection.do(lambda redis: redis.sismember(keys.WORKING + tenant, run_id)))
-
-    def is_queued(self, tenant: str, run_id: str) -> bool:
-        """Whether this run waits for a place under the tenant's `max_runs`."""
-        return self._connection.do(lambda redis: redis.zscore(keys.QUEUED + tenant, run_id)) is not None
 
     def add_key(self, tenant: str, key: str) -> None:
         self._connection.confirmed(

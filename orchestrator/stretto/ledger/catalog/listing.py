@@ -1,15 +1,17 @@
 """Finding runs by name, status, tags, tenant and time, from the indexes that catalog/lua/lib/listing.lua keeps."""
 
 from collections.abc import Iterator, Mapping
+from operator import methodcaller
 
 import msgspec
 
 from stretto.ledger.connection.connection import Connection
 from stretto.ledger.protocol import Result
-from stretto.ledger.runs.statuses import LIVE_STATUSES
+from stretto.ledger.runs.statuses import ASKING, LIVE_STATUSES, shown
 from stretto.ledger.schema import keys
 
-STORED_STATUSES = ("running", "succeeded", "failed", "cancelled")
+STATUSES = (*LIVE_STATUSES, "succeeded", "failed", "cancelled")
+_LISTED = (*STATUSES, ASKING)
 _TIME_DIGITS = 11
 _MOST = 250  # entries that one call reads of an index
 
@@ -19,6 +21,7 @@ class RunFilter(msgspec.Struct, frozen=True, kw_only=True):
 
     name: str | None = None
     status: str | None = None
+    asking: bool = False  # it has an open question for staff
     tags: Mapping[str, str] = {}
     tenant: str | None = None
     since: int = 0
@@ -40,18 +43,19 @@ def entry(created: int, run_id: str = "") -> str:
 
 
 def counts(connection: Connection, facet: str) -> dict[str, int]:
-    """How many runs have this one of `RunFilter.facets`, by stored status."""
-    return connection.do(
-        lambda redis: {status: redis.zcard(f"{keys.INDEX}{status}:{facet}") for status in STORED_STATUSES}
-    )
+    """How many runs have this one of `RunFilter.facets`, by status."""
+    found = dict.fromkeys(STATUSES, 0)
+    for status in _LISTED:
+        found[shown(status)] += connection.do(methodcaller("zcard", f"{keys.INDEX}{status}:{facet}"))
+    return found
 
 
 def pages(connection: Connection, wanted: RunFilter, size: int = _MOST) -> Iterator[list[str]]:
-    """The ids of the runs that match, newest first. Any run that has not ended counts as running here."""
-    stored = "running" if wanted.status in LIVE_STATUSES else wanted.status
+    """The ids of the runs that match, newest first."""
     groups = [
         [f"{status}:{facet}" for facet in wanted.facets()]
-        for status in ([stored] if stored else STORED_STATUSES)
+        for status in ([ASKING] if wanted.asking else _LISTED)
+        if wanted.status in (None, shown(status))
     ]
     newest, count = "+" if wanted.before is None else f"({entry(*wanted.before)}", min(max(size, 1), _MOST)
     while True:

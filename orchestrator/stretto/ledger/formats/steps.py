@@ -52,4 +52,5 @@ STEPS = [
     Step(2, for_each_run("upgrade_listing")),
     Step(3, for_each_run("upgrade_held")),
     Step(3, _list_conversations),
+    Step(3, for_each_run("upgrade_waits")),
 ]

@@ -34,7 +34,7 @@ from stretto.ledger.protocol import (
 )
 from stretto.ledger.runs.pages import page_edges, page_roots
 from stretto.ledger.schema import fields, keys
-from stretto.ledger.schema.rows import ChildScopes, Failure, QuestionRow, ScopeSpec, milliseconds
+from stretto.ledger.schema.rows import ChildScopes, Failure, ScopeSpec, milliseconds
 from stretto_drivers.errors import StrettoError
 
 SLICES = 10  # that a move's caller takes before it publishes; the workers' ticks take any others
@@ -55,9 +55,10 @@ class Moves:
         self._archive = archive
         self._connection = connection
 
-    def _move(
+    def make(
         self, name: str, result: type[R], request: Mapping[str, Any], data: Mapping[str, bytes] | None = None
     ) -> R:
+        """Run the script `name`, and take the first of the slices that it leaves."""
         reply = self._connection.move(name, result, request, data)
         if reply.unfinished and "run" in request:
             self.proceed(request["run"], reply, SLICES)
@@ -104,7 +105,7 @@ class Moves:
             "spec": spec,
         }
         data = {fields.definition(graph.digest): graph.definition, **pages, **data}
-        while (reply := self._move("start", Started, request, data)).outcome == "format":
+        while (reply := self.make("start", Started, request, data)).outcome == "format":
             formats.adopt(self._connection)
         if reply.outcome == "swept":
             raise StrettoError(
@@ -118,7 +119,7 @@ class Moves:
         return reply.run, reply.ready
 
     def claim(self, run_id: str, request: ClaimRequest) -> Claimed:
-        return self._move("claim", Claimed, {"run": run_id, "claim": request})
+        return self.make("claim", Claimed, {"run": run_id, "claim": request})
 
     def commit(
         self,
@@ -148,7 +149,7 @@ class Moves:
             "forget": dropped[:_FORGOTTEN],
             "claim": claim,
         }
-        reply = self._move("commit", Committed, request, {**data, **pages})
+        reply = self.make("commit", Committed, request, {**data, **pages})
         # The rest of a long journal goes afterwards. What a crash leaves of it is never read, and expires.
         for start in range(_FORGOTTEN, len(dropped), _FORGOTTEN) if reply.outcome == "ok" else ():
             self._forget(attempt.run, dropped[start : start + _FORGOTTEN])
@@ -158,28 +159,23 @@ class Moves:
         self._connection.do(lambda redis: redis.hdel(keys.run(run_id, keys.Part.DATA), *names))
 
     def fail(
-        self, attempt: Attempt, error: Failure, data: Mapping[str, bytes], forget: Collection[str] = ()
+        self,
+        attempt: Attempt,
+        error: Failure,
+        data: Mapping[str, bytes],
+        forget: Collection[str] = (),
+        undone: Sequence[str] = (),
     ) -> Written:
-        return self._move("fail", Written, {**attempt._asdict(), "error": error, "forget": forget}, data)
+        """`undone` names the calls with which its function cleaned up."""
+        request = {"error": error, "forget": forget, "undone": ", ".join(undone)[:1000] or None}
+        return self.make("fail", Written, attempt._asdict() | request, data)
 
     def delay(
         self, attempt: Attempt, seconds: float, error: Failure | None = None, forget: Collection[str] = ()
     ) -> Written:
         """Run the step again later. With `error` that counts as a retry."""
-        request = {**attempt._asdict(), "timer": milliseconds(seconds), "error": error, "forget": forget}
-        return self._move("pause", Written, request)
-
-    def ask(
-        self,
-        attempt: Attempt,
-        question: QuestionRow,
-        timeout: float | None,
-        others: Sequence[QuestionRow] = (),
-        ends: int | None = None,
-    ) -> Written:
-        """The step goes on once all are answered, or at the time `ends`. It fails if `timeout` comes first."""
-        request = {"questions": [question, *others], "timer": milliseconds(timeout), "ends": ends}
-        return self._move("pause", Written, {**attempt._asdict(), **request})
+        request = {"mode": "leave", "delay": milliseconds(seconds), "error": error, "forget": forget}
+        return self.make("wait", Written, attempt._asdict() | request)
 
     def nest(
         self,
@@ -206,15 +202,15 @@ class Moves:
             children.spec, children.total, children.collect = paged(items.spec), items.total, items.collect
             children.window, children.stride, children.max_live = items.window, items.stride, items.max_live
         scopes = [(name, paged(spec)) for name, spec in scopes]
-        request = {**attempt._asdict(), "children": children, "scopes": scopes, "timer": timer}
-        return self._move("pause", Written, request, stored)
+        request = {**attempt._asdict(), "mode": "leave", "children": children, "scopes": scopes}
+        return self.make("wait", Written, request, stored)
 
     def note(
         self, attempt: Attempt, data: Mapping[str, bytes], event: tuple[str, Mapping[str, Any]] | None = None
     ) -> bool:
         """Write journal entries, and with them an event's type and data. False if the attempt is stale."""
         request = attempt._asdict() | ({"event": event[0], "data": event[1]} if event else {})
-        return self._move("note", Written, request, data).outcome == "ok"
+        return self.make("note", Written, request, data).outcome == "ok"
 
     def checkpoint(
         self,
@@ -225,34 +221,32 @@ class Moves:
     ) -> bool:
         """As `note`, and the journal loses all its earlier entries but those to `keep`."""
         request = attempt._asdict() | ({"event": event[0], "data": event[1]} if event else {})
-        return self._move("checkpoint", Written, request | {"keep": list(keep)}, data).outcome == "ok"
+        return self.make("checkpoint", Written, request | {"keep": list(keep)}, data).outcome == "ok"
 
     def journal(self, attempt: Attempt) -> StoredJournal:
         """All that the step has journalled. It takes one call for each 1,000 entries or 8 MB."""
         entries: dict[str, bytes] = {}
         after = 0
         while True:
-            page = self._move("journal", JournalPage, {**attempt._asdict(), "after": after})
+            page = self.make("journal", JournalPage, {**attempt._asdict(), "after": after})
             entries.update(zip(map(bytes.decode, page.values[::2]), page.values[1::2], strict=True))
             after = page.last
             if after >= page.total:
                 return StoredJournal(entries, page.total, page.complete)
 
     def emit(self, attempt: Attempt, event: str, data: Mapping[str, Any]) -> bool:
-        return (
-            self._move("note", Written, {**attempt._asdict(), "event": event, "data": data}).outcome == "ok"
-        )
+        return self.make("note", Written, {**attempt._asdict(), "event": event, "data": data}).outcome == "ok"
 
     def stream(self, pieces: Sequence[tuple[Attempt, Mapping[str, Any] | None]]) -> set[Attempt]:
         """Write a "token" event for each that has data. Returns the attempts whose run has a listener."""
-        return {pieces[n][0] for n in self._move("stream", Streamed, {"pieces": pieces}).heard}
+        return {pieces[n][0] for n in self.make("stream", Streamed, {"pieces": pieces}).heard}
 
     def release(self, run_id: str, paths: Sequence[str], epoch: int) -> list[Ready]:
-        return self._move("release", Result, {"run": run_id, "paths": paths, "epoch": epoch}).ready
+        return self.make("release", Result, {"run": run_id, "paths": paths, "epoch": epoch}).ready
 
     def renew(self, attempts: Sequence[Attempt], lease: float) -> list[Attempt]:
         """Returns those that have lost their lease."""
-        reply = self._move("renew", Renewed, {"attempts": attempts, "lease": milliseconds(lease)})
+        reply = self.make("renew", Renewed, {"attempts": attempts, "lease": milliseconds(lease)})
         return [attempts[n] for n in reply.lost]
 
     def tick(
@@ -277,11 +271,11 @@ class Moves:
             "heads": list(heads.values()),
             "grace": milliseconds(grace),
         }
-        return self._move("tick", Ticked, request)
+        return self.make("tick", Ticked, request)
 
     def answer(self, run_id: str, question_id: str, text: str, decision: Decided | None = None) -> Answered:
         given = text.encode(errors="replace")
-        reply = self._move(
+        reply = self.make(
             "answer", Answered, {"run": run_id, "id": question_id, "decision": decision}, {"answer": given}
         )
         if reply.outcome == "unknown":
@@ -296,13 +290,16 @@ class Moves:
     def forget_secret(self, run_id: str, question_id: str) -> None:
         self._connection.do(lambda redis: redis.delete(keys.run(run_id, keys.Part.SECRET + question_id)))
 
-    def cancel(self, run_id: str, decision: Decided | None = None) -> list[Ready]:
-        """It takes effect with the first call, and returns once only `on_end` steps are left. It gives those."""
-        return self.proceed(run_id, self._move("cancel", Result, {"run": run_id, "decision": decision})).ready
+    def cancel(self, run_id: str, decision: Decided | None = None, force: bool = False) -> list[Ready]:
+        """It takes effect with the first call, and returns once only clean-ups and `on_end` steps are left."""
+        request = {"run": run_id, "decision": decision, "force": force or None}
+        return self.proceed(run_id, self.make("cancel", Result, request)).ready
 
-    def abandon(self, run_id: str, path: str, digest: str, cause: str) -> None:
+    def abandon(self, run_id: str, path: str, digest: str, cause: str) -> list[Ready]:
         """Fail a run because no worker could ever read the definition `digest`, which the step at `path` needs."""
-        self._move("abandon", Result, {"run": run_id, "path": path, "graph": digest, "cause": cause})
+        return self.make(
+            "abandon", Result, {"run": run_id, "path": path, "graph": digest, "cause": cause}
+        ).ready
 
     def resume(
         self,
@@ -310,15 +307,27 @@ class Moves:
         meta: Mapping[str, str],
         timeout: float | None = None,
         decision: Decided | None = None,
+        force: bool = False,
     ) -> list[Ready]:
-        request = {"run": run_id, "meta": _flat(meta), "timeout": milliseconds(timeout), "decision": decision}
-        reply = self._move("resume", Resumed, request)
+        request = {
+            "run": run_id,
+            "meta": _flat(meta),
+            "timeout": milliseconds(timeout),
+            "decision": decision,
+            "force": force,
+        }
+        reply = self.make("resume", Resumed, request)
         if reply.outcome == "cancelling":
             self.proceed(run_id, Result(unfinished=True))
-            reply = self._move("resume", Resumed, request)
+            reply = self.make("resume", Resumed, request)
         if reply.outcome in ("cancelling", "ending"):
             raise StillEnding(
-                f"run {run_id} is still running its `on_end`. Resume it once that has finished."
+                f"run {run_id} is still cleaning up, or running its `on_end`. Resume it once that has finished."
+            )
+        if reply.outcome == "undone":
+            raise StrettoError(
+                f"run {run_id} may have undone some of its work as it stopped, with: {reply.undone}. "
+                "Submit it again, or resume it with force=True to go on all the same."
             )
         if reply.outcome == "damaged":
             raise StrettoError(
@@ -327,7 +336,7 @@ class Moves:
         if reply.outcome == "archived":
             if row := self._archive.row(run_id):
                 self._archive.restore(run_id, row)
-            return self.resume(run_id, meta, timeout, decision)
+            return self.resume(run_id, meta, timeout, decision, force)
         if reply.outcome == "unknown":
             raise RunNotFound(f"run {run_id} has expired. Submit it again.")
         return reply.ready

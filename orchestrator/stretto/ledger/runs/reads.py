@@ -20,7 +20,7 @@ from stretto.ledger.catalog.listing import RunFilter
 from stretto.ledger.connection.connection import Connection
 from stretto.ledger.formats import formats
 from stretto.ledger.runs.listeners import Listeners
-from stretto.ledger.runs.statuses import live_statuses
+from stretto.ledger.runs.statuses import shown
 from stretto.ledger.schema import fields, keys
 from stretto.ledger.schema.keys import Part
 from stretto.ledger.schema.rows import Marked, QuestionRow, ScopeRow, Share, StepRow, UsageRow
@@ -178,8 +178,8 @@ class Runs:
         return meta
 
     def status(self, run_id: str) -> str:
-        status = self.brief(run_id)["status"]
-        return live_statuses(self._connection, [run_id])[run_id] if status == "running" else status
+        brief = self.brief(run_id)
+        return shown(brief.get("listed", brief["status"]))
 
     def id_of(self, key: str, tenant: str | None) -> str:
         found = self._connection.do(
@@ -204,7 +204,7 @@ class Runs:
             yield from (found[i] for i in ids if i in found and wanted.status in (None, found[i].status))
 
     def counts(self, facet: str = "") -> dict[str, int]:
-        """By status. Any run that has not ended counts as running."""
+        """By status."""
         return listing.counts(self._connection, facet)
 
     def _archived_summaries(self, ids: Sequence[str]) -> dict[str, Summary]:
@@ -216,14 +216,13 @@ class Runs:
     def _summaries(self, ids: Sequence[str], redis: Any) -> list[Summary]:
         pipeline = redis.pipeline(transaction=False)
         for run_id in ids:
-            pipeline.hmget(keys.run(run_id), "name", "status", "created", "ended")
+            pipeline.hmget(keys.run(run_id), "name", "listed", "created", "ended")
         found = dict(zip(ids, pipeline.execute(), strict=True))
-        live = live_statuses(self._connection, [run_id for run_id in ids if found[run_id][1] == b"running"])
         return [
             Summary(
                 run_id,
                 name.decode(),
-                live.get(run_id) or status.decode(),
+                shown(status.decode()),
                 int(created),
                 ended and int(ended),
             )

@@ -1,17 +1,8 @@
-"""The statuses of a run that has not ended. Only "running" is stored, and the others follow from its steps."""
-
-from collections.abc import Sequence
-
-from stretto.ledger.connection.connection import Connection
-from stretto.ledger.protocol import Result
+"""The statuses of a run that has not ended. runs/lua/lib/statuses.lua works them out from its steps."""
 
 LIVE_STATUSES = ("running", "queued", "sleeping", "waiting")
+ASKING = "asking"  # how a "waiting" run is listed while it has a question for staff
 
 
-class _Statuses(Result):
-    statuses: list[str]
-
-
-def live_statuses(connection: Connection, ids: Sequence[str]) -> dict[str, str]:
-    found = connection.move("statuses", _Statuses, {"runs": ids}).statuses if ids else []
-    return dict(zip(ids, found, strict=True))
+def shown(listed: str) -> str:
+    return "waiting" if listed == ASKING else listed

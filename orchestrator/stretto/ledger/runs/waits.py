@@ -1,15 +1,30 @@
-"""Steps that sleep or listen for a signal, and the signals that are sent to a run."""
+"""What steps wait for, and the signals that are sent to a run. runs/lua/lib/waits.lua has the model."""
 
 import hashlib
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
+
+import msgspec
 
 from stretto import limits
 from stretto.ledger.connection.connection import Connection
 from stretto.ledger.protocol import Attempt, Claimed, Result, Written
+from stretto.ledger.runs.moves import Moves
 from stretto.ledger.schema import fields, keys
-from stretto.ledger.schema.rows import WaitRow
+from stretto.ledger.schema.rows import Condition, Notice, milliseconds
+
+Mode = Literal["go", "stay", "leave", "look"]  # see runs/lua/wait.lua
 
 _TIME_DIGITS = 15  # in an entry of `Part.WAITS`
+_BLOCK = 500  # milliseconds: less than a worker allows a silent connection
+
+
+class Changed(Written):
+    notices: list[Notice] = []
+    seen: int = 0  # the number of the last arrival that those cover
+    more: bool = False
+    idle: bool = False
+    cancelled: str | None = None
 
 
 class Signalled(Result):
@@ -28,18 +43,62 @@ def signal_mark(name: str, key: str) -> str:
 
 
 class Waits:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, moves: Moves) -> None:
         self._connection = connection
+        self._moves = moves
 
-    def wait(self, attempt: Attempt, wait: WaitRow, ends: int | None) -> Written:
-        """Let go of the step until its signal comes, or the ledger's clock reaches `ends`."""
-        request = {**attempt._asdict(), "wait": wait, "ends": ends}
-        return self._connection.move("pause", Written, request)
+    def change(
+        self,
+        attempt: Attempt,
+        mode: Mode,
+        seen: int,
+        request: Mapping[str, Any],
+        data: Mapping[str, bytes] | None = None,
+    ) -> Changed:
+        """`seen` is how many arrivals the attempt knows of."""
+        return self._moves.make(
+            "wait", Changed, {**attempt._asdict(), "mode": mode, "seen": seen, **request}, data
+        )
 
-    def signal(self, run_id: str, name: str, key: str, value: bytes) -> Signalled:
+    def leave(
+        self,
+        attempt: Attempt,
+        seen: int,
+        conditions: Sequence[Condition] = (),
+        seconds: float | None = None,
+        data: Mapping[str, bytes] | None = None,
+    ) -> Written:
+        """Let go of the step until something more arrives for it, or for `seconds` at most."""
+        return self.change(
+            attempt, "leave", seen, {"conditions": conditions, "delay": milliseconds(seconds)}, data
+        )
+
+    def notices(self, run_id: str, path: str, count: int) -> list[Notice]:
+        """Those of a step whose row counts so many."""
+        names = [fields.notice(path, number) for number in range(1, count + 1)]
+        data = keys.run(run_id, keys.Part.DATA)
+        found = self._connection.do(lambda redis: redis.hmget(data, names)) if names else []
+        return [
+            msgspec.structs.replace(msgspec.msgpack.decode(packed, type=Notice), number=number)
+            for number, packed in enumerate(found, 1)
+            if packed
+        ]
+
+    def wakes(self, host: str, after: str) -> tuple[str, list[Attempt]]:
+        """The next position, and the attempts in that host's memory that have news. It blocks for a moment."""
+        found = self._connection.do(lambda redis: redis.xread({keys.WAKES + host: after}, 1000, _BLOCK))
+        if not found:
+            return after, []
+        [(_, entries)] = found
+        position = entries[-1][0].decode()
+        self._connection.do(lambda redis: redis.xtrim(keys.WAKES + host, minid=position, approximate=False))
+        told = dict.fromkeys(tuple(entry[b"attempt"].decode().split("|", 2)) for _, entry in entries)
+        return position, [Attempt(run_id, path, int(fence)) for fence, run_id, path in told]
+
+    def signal(self, run_id: str, name: str, key: str, value: bytes, private: bool = False) -> Signalled:
         """Hand `value` to the step that has listened longest, or keep it for the next that does."""
-        most = limits.MAX_UNREAD_SIGNALS
-        request = {"run": run_id, "name": name, "mark": signal_mark(name, key), "most": most}
+        mark, most = signal_mark(name, key), limits.MAX_UNREAD_SIGNALS
+        request = {"run": run_id, "name": name, "mark": mark, "most": most, "private": private or None}
         return self._connection.move("send_signal", Signalled, request, {"value": value})
 
     def take_signal(self, attempt: Attempt, name: str, field: str) -> Taken:
@@ -49,12 +108,8 @@ class Waits:
 
     def listener(self, run_id: str, name: str) -> str | None:
         """The path of the step that the next signal of this name would go to."""
-        stem = f"signal:{name}\n".encode()
-
-        def read(redis: Any) -> Any:
-            return redis.zrangebylex(
-                keys.run(run_id, keys.Part.WAITS), b"[" + stem, b"(" + stem + b"\xff", 0, 1
-            )
-
-        found = self._connection.do(read)
-        return found[0][len(stem) + _TIME_DIGITS :].decode() if found else None
+        stem, index = f"{name}\n".encode(), keys.run(run_id, keys.Part.WAITS)
+        found = self._connection.do(
+            lambda redis: redis.zrangebylex(index, b"[" + stem, b"(" + stem + b"\xff", 0, 1)
+        )
+        return found[0][len(stem) + _TIME_DIGITS :].decode().partition("\n")[0] if found else None

@@ -15,7 +15,10 @@ RUN_FIELDS = {
     "tenant": "whose run it is, if anyone's",
     "link": "the id of the link whose visitor started it",
     "priority": "higher goes first; absent for 0",
-    "listed": "the status under which the indexes hold it",
+    "lock": "the name of the lock that it needs, if any",
+    "listed": "the status under which the indexes hold it; see `runs.statuses`",
+    "watcher": "the member that waits for its end",
+    "undone": "the steps with which a function cleaned up, so that only a forced resume goes on",
     "fingerprint": "a digest of the definition and the inputs, which a repeated `key` must match",
     "epoch": "the last number given to a batch of ready steps",
     "journal_indexed": "set if each of its journal entries is in its step's index; format 1 had none",
@@ -30,7 +33,9 @@ RUN_FIELDS = {
     "spent_cost": "billionths of a dollar charged so far",
     "open_tokens": "tokens reserved by open calls",
     "open_cost": "billionths of a dollar reserved by open calls",
-    "resting": "how many of its live steps are nested, asking, sleeping or listening",
+    "resting": "how many of its steps wait with no work of their own",
+    "resting:": "+ a `states.Rest`: how many of those are of that sort",
+    "asking": "how many of its open questions are for staff",
     "unread_signals": "how many signals it keeps that no step has taken",
     "turn:": "+ alias: the last turn that the run took in that alias's line",
 }
@@ -76,7 +81,10 @@ TRANSCRIPT_PAGE = "transcribed:"  # + n:path: the nth of them, as `stretto.views
 ANSWER = "answer:"  # + question id
 SIGNAL = "signal:"  # + number:name: a signal that no step has taken yet
 INBOX = "inbox:"  # + name: the numbers of the `first` and the `last` such signal
-SIGNAL_KEY = "signalled:"  # + a digest of a signal's name and key: set once it has come
+SIGNAL_NOTE = "signal-note:"  # + number:name: its `rows.SignalNote`
+INBOXES = "inboxes"  # the names that have such signals
+SIGNAL_KEY = "signalled:"  # + a digest of a signal's name and key: "kept" while it is unread, and then empty
+NOTICE = "notice:"  # + n:path: the nth `rows.Notice` of a function's step
 TURN = "turn:"  # + path: set once the step has added its turn to a conversation
 TURN_BEGAN = "turn began:"  # + path: a `turns.Began`
 MAILBOX = "mailbox:"  # + path: how many messages the agent was sent, and the model call that each has joined
@@ -114,6 +122,10 @@ def journal(path: str, key: str) -> str:
 
 def journal_slot(path: str, number: int) -> str:
     return f"{JOURNAL_INDEX}{number}:{path}"
+
+
+def notice(path: str, number: int) -> str:
+    return f"{NOTICE}{number}:{path}"
 
 
 def answer(question_id: str) -> str:

@@ -40,6 +40,7 @@ SIDE_QUEUES = "{stretto}:side-queues"  # the queues of declined steps, by when e
 LEASES = "{stretto}:leases"  # running members by the time their lease lapses
 TIMERS = "{stretto}:timers"  # the members of steps and scopes by the time their delay or timeout ends
 REMOTE_RUNS = "{stretto}:remote-runs"  # the set of each `remotes.RemoteRun` that may not have ended, as JSON
+WAKES = "{stretto}:wakes:"  # + host: a stream of "<fence>|<member>", for the functions in a worker's memory
 SLICED = "{stretto}:sliced"  # the ids of the runs that have slices left, in the order of their turns
 
 # Model calls
@@ -67,9 +68,11 @@ TENANT_CALLS = "{stretto}:tenant-calls"  # a hash from an entry of CALLS to its 
 API_KEYS = "{stretto}:api-keys"  # a hash from the SHA-256 of a key to its tenant
 LINK = "{stretto}:link:"  # + the SHA-256 of a token: a `tenants.Link`, as JSON, until it expires
 REQUEST = "{stretto}:request:"  # + the digest of a recent HTTP request: its run's key, until it expires
-WORKING = "{stretto}:working:"  # + tenant: the set of its runs that count against `max_runs`
-QUEUED = "{stretto}:queued:"  # + tenant: its runs that wait for a place among those, in order
-ROOMY = "{stretto}:roomy"  # the set of tenants that may have more places than runs in them
+
+# Lines. `lines.places` makes their names.
+PLACES = "{stretto}:places:"  # + line: the members that have a place, with score -inf, and those that wait
+ROOMY = "{stretto}:roomy"  # the set of lines that may have a free place
+CACHE = "{stretto}:cache:"  # + digest + tenant: the member that has made that output
 
 # Fair turns
 BACKLOGS = "{stretto}:backlogs"  # a hash from each queue that has held steps to the turn that it has reached
@@ -96,9 +99,7 @@ WARM_CONVERSATIONS = "{stretto}:warm-conversations"  # those that may have turns
 DELETED_CONVERSATIONS = "{stretto}:deleted-conversations"  # those whose blobs have yet to be removed
 DRAFTS = "{stretto}:drafts:"  # + conversation: the members whose turns have begun and are not added
 DRAFT = "{stretto}:draft:"  # + "<member>\n<conversation>": a hash of the parts of that turn so far
-SPEAKERS = "{stretto}:speakers:"  # + conversation: the members that have or want its next turn, in order
 HANDLE = "{stretto}:handle:"  # + namespace: the handle of an off-prompt output
-CACHE = "{stretto}:cache:"  # + digest + tenant: the member that has made that output, or is making it
 
 # What runs left behind. An *entry* is a `belongings.Thing` with an `Owner`, as JSON.
 OWNERS = "{stretto}:owners:"  # + a thing's digest: the set of its entries
@@ -129,8 +130,11 @@ class Part(enum.StrEnum):
     SLICES = "slices"  # a list of `rows.Slice`: what long moves have left to do
     STOPPED = "stopped"  # a sorted set of "<owner>\xff<name>": what a resume must bring back
     QUESTIONS = "questions"  # a hash from an open question's id to a `rows.QuestionRow`
-    WAITS = "waits"  # a sorted set of "sleep" or "signal:<name>", each with "\n<time><path>" after it
-    PARKED = "parked"  # a sorted set of its ready members, while the run waits for a place under `max_runs`
+    WAITS = "waits"  # a sorted set of "<signal>\n<time><path>\n<key>": who listens for each signal
+    PARKED = (
+        "parked"  # a sorted set of its ready members, while the run waits for its lock or under `max_runs`
+    )
+    LINES = "lines"  # the set of "<path>\n<line>" for each line that it or a step of it is in
     USAGE = "usage"  # a hash from a path to a `rows.UsageRow`
     BATCHED = "batched"  # the set of its calls that wait for a provider's batch
     CALLS = "calls"  # a hash from an open call's id to a `rows.Reservation`

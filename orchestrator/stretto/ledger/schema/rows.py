@@ -7,7 +7,7 @@ import msgspec
 from stretto.definitions.approvals import Audience
 from stretto.graph.compile import Graph
 from stretto.graph.rules import Cursor
-from stretto.ledger.schema.states import State
+from stretto.ledger.schema.states import Rest, State
 from stretto_memory.values import Codec
 
 BILLION = 10**9  # a cost is a whole number of billionths of a dollar, so that costs add up exactly
@@ -63,6 +63,7 @@ class ChildScopes(msgspec.Struct):
     spec: ScopeSpec | None = None  # of a map's items
     catch: bool = False  # a scope that fails counts as done
     timeout: int | None = None
+    expires: int | None = None
     error: Failure | None = None  # with which the step fails once the last scope has closed
     revived: str | bool | None = None  # during a resume, the last stopped scope that was brought back
     max_live: int | None = None  # while the run has this many live steps, only one scope is kept open
@@ -76,16 +77,51 @@ class ChildScopes(msgspec.Struct):
     done_before: int = 0  # how many were done by then
 
 
-class WaitRow(msgspec.Struct, omit_defaults=True):
-    """What a sleeping or listening step waits for."""
+class QuestionRow(msgspec.Struct, omit_defaults=True):
+    id: str
+    step: str
+    prompt: str
+    secret: bool = False
+    private: bool = False
+    asked: int = 0
+    place: int = 1  # among those that its step asked together
+    tool: str | None = None  # of an approval
+    arguments: str | None = None  # that tool's, as JSON
+    masked: bool = False  # a hook will see the answer first, so no event shows it
+    to: Audience = "staff"
+    call: str | None = None  # of an approval: the id that the tool's events will have
 
-    signal: str | None = None
-    field: str | None = None  # of the step's journal, into which the signal goes
-    schema: str | None = None  # the signal's, as JSON
-    turn: bool = False  # it waits for its turn in a conversation
-    private: bool = False  # the signal's name or the time may come from private data
-    since: int = 0
+
+class Condition(msgspec.Struct, omit_defaults=True):
+    """One thing that a step waits for."""
+
+    kind: Literal["time", "signal", "answer", "line", "run"]
+    key: str  # tells it from the step's others
+    name: str | None = None  # of the signal; or the id of the question, or of the run that is to end
+    field: str | None = None  # of the step's journal: it gets the signal, or an empty list at `ends`
     ends: int | None = None
+    fails: bool = False  # at `ends` the step fails
+    schema: str | None = None  # the signal's, as JSON
+    private: bool = False  # the signal's name or the time may come from private data
+    question: QuestionRow | None = None  # to ask. It is then kept with the run's others.
+    since: int = 0
+
+
+class SignalNote(msgspec.Struct, omit_defaults=True):
+    name: str
+    sent: int  # in microseconds
+    mark: str | None = None  # the field that says that its key has come
+    private: bool = False
+
+
+class Notice(msgspec.Struct, omit_defaults=True):
+    """That the condition or the call `key` has its outcome."""
+
+    key: str
+    time: int
+    number: int = 0
+    field: str | None = None  # this and the next are of a signal, so that it can be returned
+    note: SignalNote | None = None
 
 
 class StepRow(msgspec.Struct):
@@ -114,16 +150,25 @@ class StepRow(msgspec.Struct):
     worker: str | None = None
     message: str | None = None  # the Celery task id of its last attempt
     started: int | None = None
-    question: str | None = None  # the id of its open question
-    others: list[str] | None = None  # the ids of more, all of which must be answered before it goes on
-    wakes: bool = False  # when its timer ends it goes on unanswered, instead of failing
-    wait: WaitRow | None = None
-    conversation: str | None = None  # the one whose turn it has, or waits for
+    # What it waits for
+    awaits: list[Condition] = []
+    due: int | None = None  # when its delay ends
+    alarm: int | None = None  # the first of its deadlines
+    rests: Rest | None = None
+    notices: int = 0  # how many things have arrived for it
+    lines: dict[str, int] = {}  # those that it is in, each with the lifetime of the cache entry that it makes
+    calls: int = 0  # the open scopes that its function started
     children: ChildScopes | None = None
     tolerant: bool = False  # its task has on_error="skip"
     excused: bool = False  # it has failed, and what follows is to treat it as skipped
     ending: bool = False  # it is its scope's `on_end`
-    woken: bool = False  # its batch was delivered while it was running, so its next delay ends at once
+    # If it runs a function that has a Context
+    watches: bool = False  # its notices are kept
+    host: str | None = None  # the process that has it in memory
+    lease: int | None = None  # that it gets when it is woken there
+    cleans: bool = False  # a halt is told to it, and does not stop it
+    cancelling: str | None = None  # why it has been told to
+    cancelled: int | None = None  # the number of that notice
     # Its outcome
     ended: int | None = None
     error: Failure | None = None
@@ -133,10 +178,11 @@ class StepRow(msgspec.Struct):
 
 
 class Party(msgspec.Struct):
-    """Whose steps these are, where a pool is shared. A run with no tenant and no priority has none."""
+    """Whose steps these are, where a pool is shared. A run with no tenant, priority or lock has none."""
 
     tenant: str | None = None
     priority: int = 0
+    lock: str | None = None
     created: int = 0
 
 
@@ -172,9 +218,11 @@ class ScopeRow(msgspec.Struct):
     cancelled_at: int | None = None  # since when a cancel has had to wait for an `on_end`
     forced: bool = False  # a cancel has stopped waiting
     party: Party | None = None
-    booked: list[tuple[str, str]] | None = (
-        None  # each conversation in whose line a path was put at submission
-    )
+    booked: list[tuple[str, str]] | None = None  # each conversation and path that submission put in line
+    booked_at: int | None = None  # in microseconds
+    call: str | None = None  # the key of its end's notice, if a function started it
+    dropped: bool = False  # that function has cancelled it
+    sheltered: bool = False  # it is a part of that function's clean-up
 
 
 class Halt(msgspec.Struct):
@@ -200,21 +248,6 @@ class Slice(msgspec.Struct):
     name: str | None = None
     spec: ScopeSpec | None = None
     parent: str | None = None
-
-
-class QuestionRow(msgspec.Struct, omit_defaults=True):
-    id: str
-    step: str
-    prompt: str
-    secret: bool = False
-    private: bool = False
-    asked: int = 0
-    place: int = 1  # among those that its step asked together
-    tool: str | None = None  # of an approval
-    arguments: str | None = None  # that tool's, as JSON
-    masked: bool = False  # a hook will see the answer first, so no event shows it
-    to: Audience = "staff"
-    call: str | None = None  # of an approval: the id that the tool's events will have
 
 
 class Share(msgspec.Struct):

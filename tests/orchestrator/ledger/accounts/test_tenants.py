@@ -11,7 +11,7 @@ from stretto.ledger.accounts.accounts import Bill, CallId, Quote, Settlement
 from stretto.ledger.connection import scripts
 from stretto.ledger.protocol import Attempt, ClaimRequest, Continuation
 from stretto.ledger.schema import keys
-from stretto.ledger.schema.rows import WaitRow
+from stretto.ledger.schema.rows import Condition
 from tests.support.cluster import until
 from tests.support.invariants import check_ledger
 from tests.support.moves import workflow
@@ -216,7 +216,7 @@ def test_a_run_has_a_place_only_while_it_works(start, ledger, tenants):
 
     assert statuses() == ["running", "queued", "queued"]
     assert ledger.roster.backlog()["code"].steps == 1  # more workers would not help the others
-    ledger.waits.wait(first.claim("a"), WaitRow("go", "journal:a:go"), None)
+    first.wait(first.claim("a"), Condition("signal", "go", "go", "journal:a:go"))
     assert statuses() == ["waiting", "running", "queued"]
     ledger.waits.signal(first.id, "go", "1", b"")
     assert statuses() == ["queued", "running", "queued"]
@@ -255,4 +255,4 @@ def test_under_random_moves_the_cap_holds_and_every_run_ends(pool, ledger, tenan
     check_ledger(bare.redis)
     pool.work(10**6)
     assert {run.status() for run, _ in pool.runs.values()} == {"succeeded"}
-    assert [bare.redis.keys(family + "*") for family in (keys.WORKING, keys.QUEUED, keys.HELD)] == [[]] * 3
+    assert [bare.redis.keys(family + "*") for family in (keys.PLACES, keys.HELD)] == [[]] * 2

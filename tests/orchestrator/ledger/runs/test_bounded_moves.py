@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import msgspec
 import pytest
 
 from stretto import StrettoError
@@ -129,14 +130,14 @@ def test_a_large_map_opens_cancels_and_resumes(start, bare, items, roots):
     run.map(run.claim("m"), workflow(*(f"t{n}" for n in range(roots))), items, window=items)
     check_ledger(bare.redis)
     settle(run)
-    assert tally(run) == {"nested": 1, "ready": items * roots}
+    assert tally(run) == {"waiting": 1, "ready": items * roots}
     run.finish("m/3/t0")
     run.moves.cancel(run.id)
     assert (run.status(), tally(run)) == ("cancelled", {"cancelled": items * roots, "succeeded": 1})
     run.moves.resume(run.id, {})
     check_ledger(bare.redis)
     settle(run)
-    assert tally(run) == {"nested": 1, "succeeded": 1, "ready": items * roots - 1}
+    assert tally(run) == {"waiting": 1, "succeeded": 1, "ready": items * roots - 1}
 
 
 def test_a_step_may_name_many_scopes(start, ledger):
@@ -176,7 +177,11 @@ def test_a_wide_map_times_out_at_once(start):
     run.map(run.claim("m"), WIDE, 1, window=1, timeout=60)
     settle(run)
     running = run.claim("m/0/t999")
-    run.ledger._connection.redis.zadd(keys.TIMERS, {f"{run.id}|m": 0})
+    redis, steps = run.ledger._connection.redis, keys.run(run.id, keys.Part.STEPS)
+    row = msgspec.msgpack.decode(redis.hget(steps, "m"))
+    row["children"]["expires"] = 1
+    redis.hset(steps, "m", msgspec.msgpack.encode(row))
+    redis.zadd(keys.TIMERS, {f"{run.id}|m": 0})
     run.tick()
     assert run.commit(running).outcome == "stale"
     settle(run)
@@ -199,21 +204,6 @@ def test_a_cancelled_run_that_holds_a_failure_is_cancelled(start):
     run.finish("b")
     run.fail(run.claim("a"))
     assert run.status() == "failed"
-
-
-@pytest.mark.parametrize("then", ["cancel", "finish"])
-def test_a_run_goes_on_whose_live_steps_are_in_the_set_of_format_1(start, bare, then):
-    run = start(workflow("a", "b", "c a"))
-    bare.redis.delete(keys.run(run.id, Part.ACTIVE))
-    bare.redis.sadd(keys.run(run.id, Part.LIVE), "a", "b")
-    run.finish("a")
-    check_ledger(bare.redis)
-    if then == "cancel":
-        run.moves.cancel(run.id)
-        assert tally(run) == {"succeeded": 1, "cancelled": 2}
-        run.moves.resume(run.id, {})
-    run.finish("b", "c")
-    assert run.status() == "succeeded"
 
 
 def test_a_run_with_a_damaged_record_fails_alone(start, bare):

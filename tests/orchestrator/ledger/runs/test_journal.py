@@ -11,8 +11,8 @@ from tests.support.moves import workflow
 @pytest.fixture
 def reads(ledger, monkeypatch):
     """The names of the scripts and the reads of a run's data that have been sent."""
-    sent, move, data = [], ledger.moves._move, ledger.runs.data
-    monkeypatch.setattr(ledger.moves, "_move", lambda name, *rest: (sent.append(name), move(name, *rest))[1])
+    sent, move, data = [], ledger.moves.make, ledger.runs.data
+    monkeypatch.setattr(ledger.moves, "make", lambda name, *rest: (sent.append(name), move(name, *rest))[1])
     monkeypatch.setattr(ledger.runs, "data", lambda *given: (sent.append("data"), data(*given))[1])
     return sent
 

@@ -89,7 +89,7 @@ class Moves(RuleBasedStateMachine):
 
     @rule()
     def cancel(self):
-        self.run.moves._move("cancel", moves.Result, {"run": self.run.id})
+        self.run.moves.make("cancel", moves.Result, {"run": self.run.id})
 
     @rule()
     def resume(self):

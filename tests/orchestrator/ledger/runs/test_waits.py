@@ -1,20 +1,35 @@
-"""Sleeping, signals, several questions at once and conversations' turns, called directly."""
+"""The one wait, called directly: sleeps, signals and questions, and functions that wait in memory."""
 
 import pytest
 
-from stretto import limits
+from stretto import StrettoError, limits
+from stretto.client.events import decode_event
 from stretto.graph.compile import graph_of
 from stretto.ledger.catalog.listing import RunFilter
 from stretto.ledger.schema import fields, keys
-from stretto.ledger.schema.rows import QuestionRow, WaitRow
+from stretto.ledger.schema.rows import Condition, Failure, Marked, QuestionRow, ScopeSpec
+from stretto_memory.values import Codec
 from tests.support.moves import workflow
 
 ONE, PAIR = workflow("a"), workflow("a", "b")
+HOUR = 3_600_000
+
+
+def timer(ends, key="sleep"):
+    return Condition("time", key, ends=ends)
+
+
+def signal(name, path="a", key=None, ends=None):
+    return Condition("signal", key or name, name, fields.journal(path, key or name), ends)
+
+
+def question(name, path="a", **options):
+    return Condition("answer", name, question=QuestionRow(name, path, "Well?"), **options)
 
 
 def listen(run, path, name="paid", seconds=None):
-    wait = WaitRow(name, fields.journal(path, "signal"))
-    return run.ledger.waits.wait(run.claim(path), wait, seconds and run.ledger.now() + round(seconds * 1000))
+    ends = seconds and run.ledger.now() + round(seconds * 1000)
+    return run.wait(run.claim(path), signal(name, path, "signal", ends))
 
 
 def received(run, path):
@@ -23,7 +38,7 @@ def received(run, path):
 
 def test_a_run_sleeps_only_when_no_step_of_it_works(start, ledger):
     run = start(PAIR)
-    ledger.waits.wait(run.claim("a"), WaitRow(), ledger.now() + 90 * 86_400_000)
+    run.wait(run.claim("a"), timer(ledger.now() + 90 * 86_400_000))
     assert run.status() == "running"
     run.finish("b")
     assert run.status() == "sleeping"
@@ -39,7 +54,7 @@ def test_a_sleep_inside_a_map_counts_and_a_cancelled_one_is_resumed(start, ledge
     run = start(ONE)
     run.map(run.claim("a"), ONE, 2, 2)
     for path in ("a/0/a", "a/1/a"):
-        ledger.waits.wait(run.claim(path), WaitRow(), ledger.now() + 3_600_000)
+        run.wait(run.claim(path), timer(ledger.now() + HOUR))
     assert run.status() == "sleeping"
     run.moves.cancel(run.id)
     assert len(run.moves.resume(run.id, {})) == 2
@@ -48,11 +63,10 @@ def test_a_sleep_inside_a_map_counts_and_a_cancelled_one_is_resumed(start, ledge
 
 def test_a_wait_ends_when_it_was_meant_to_however_late_it_is_recorded(start, ledger):
     run, now = start(workflow("a", "b", "c")), ledger.now()
-    ledger.waits.wait(run.claim("a"), WaitRow(), now + 60_000)
-    ledger.waits.wait(run.claim("b"), WaitRow(), now - 5000)
-    run.moves.ask(run.claim("c"), QuestionRow("q", "c", "Well?"), None, ends=now - 5000)
-    assert ledger.runs.steps(run.id)["a"].wait.ends == now + 60_000
-    assert sorted(step.path for step in run.tick().ready) == ["b", "c"]
+    assert run.wait(run.claim("a"), timer(now + 60_000)).ready == []
+    assert run.step("a").alarm == now + 60_000
+    assert run.wait(run.claim("b"), timer(now - 5000)).ready
+    assert run.wait(run.claim("c"), question("q", "c", ends=now - 5000)).ready
 
 
 def test_signals_go_to_listeners_in_the_order_in_which_they_listened(start, ledger):
@@ -97,67 +111,152 @@ def test_a_full_inbox_refuses_only_what_nobody_listens_for(start, ledger, monkey
     assert ledger.waits.signal(run.id, "paid", "1", b"").outcome == "ok"
 
 
-def test_a_timer_wakes_a_listener_and_a_question_that_has_a_timeout_of_its_own(start, ledger):
-    run = start(PAIR)
-    listen(run, "a", seconds=0.001)
-    run.moves.ask(run.claim("b"), QuestionRow("q", "b", "Well?"), 3600, ends=ledger.now())
-    assert sorted(step.path for step in run.tick().ready) == ["a", "b"]
+def test_a_question_that_has_lapsed_takes_no_answer(start, ledger):
+    run = start(ONE)
+    run.wait(run.claim("a"), question("q", ends=ledger.now() + 50))
+    while not run.tick().ready:
+        pass
     assert run.moves.answer(run.id, "q", "late").outcome == "unknown"
 
 
-@pytest.mark.parametrize("order", ["xyz", "zyx", "yxz"])
-def test_a_step_goes_on_when_its_last_question_is_answered(start, order):
+def test_any_condition_wakes_the_step_and_the_others_stay_open(start, ledger):
     run = start(ONE)
-    first, *others = [QuestionRow(name, "a", "Well?") for name in "xyz"]
-    run.moves.ask(run.claim("a"), first, None, others)
-    assert [len(run.moves.answer(run.id, name, "yes").ready) for name in order] == [0, 0, 1]
+    run.wait(run.claim("a"), question("x"), question("y"), signal("paid"), timer(ledger.now() + HOUR))
+    assert run.moves.answer(run.id, "y", "yes").ready
+    attempt = run.claim("a")
+    assert [row.id for row in ledger.runs.questions(run.id)] == ["x"]
+    ledger.waits.signal(run.id, "paid", "1", b"now")
+    assert ledger.waits.leave(attempt, 1, [question("x")]).ready, "it has missed the signal"
+    run.finish("a")
+    assert ledger.runs.questions(run.id) == []
+    assert run.events().count(("question", "a")) == 2
 
 
-class Speaker:
-    """A run that has booked a turn for its step "a"."""
-
-    def __init__(self, start, ledger, name, structure=ONE):
-        self.ledger, self.run = ledger, start(structure)
-        ledger.moves.cancel(self.run.id)
-        graph = graph_of(structure)
-        self.run.id, _ = ledger.moves.start(name, graph, {}, {}, None, name, booked=[("chat", "a")])
-
-    def ask(self, path="a", conversation="chat"):
-        self.attempt = self.run.claim(path)
-        outcome = self.ledger.speakers.take_turn(self.attempt, conversation).outcome
-        if outcome != "go":
-            self.ledger.waits.wait(self.attempt, WaitRow(turn=True), None)
-        return outcome
+def test_a_signal_that_no_step_took_is_reported_and_its_retry_refused(start, ledger):
+    run = start(ONE)
+    attempt = run.claim("a")
+    for key in "12":
+        ledger.waits.signal(run.id, "paid", key, Marked([{"n": key, "none": None}]).dump(Codec(None), run.id))
+    ledger.waits.take_signal(attempt, "paid", "journal:a:x")
+    run.commit(attempt)
+    unread, last = map(decode_event, list(ledger.runs.all_events(run.id))[-2:])
+    assert (unread.type, last.type) == ("signal_unread", "run_succeeded")
+    assert (unread.data["name"], unread.data["value"]) == ("paid", {"n": "2", "none": None})
+    assert [ledger.waits.signal(run.id, "paid", key, b"").outcome for key in "12"] == ["ok", "ended"]
 
 
-def test_turns_go_by_submission_whichever_step_starts_first(start, ledger, bare):
-    first, second, third = (Speaker(start, ledger, name) for name in ("z", "y", "x"))
-    assert [third.ask(), second.ask(), first.ask()] == ["look", "look", "go"]
-    assert third.run.status() == "queued"
-    assert [step.run for step in first.run.commit(first.attempt).ready] == ["y"]
-    assert second.ask() == "go"
-    assert [step.run for step in second.run.fail(second.attempt).ready] == ["x"]
-    assert third.ask() == "go"
-    third.run.commit(third.attempt)
-    assert not bare.redis.exists(keys.SPEAKERS + "chat")
+class Function:
+    """The attempt of a step whose function is in a live worker's memory."""
+
+    def __init__(self, run, redis, path="a"):
+        self.run, self.attempt, self.seen, self.keys = run, run.claim(path), 0, []
+        redis.zadd(keys.WORKERS, {"worker": run.ledger.now() + HOUR})
+        self.change(host="host", lease=60_000, cleans=True)
+
+    def change(self, mode="go", **request):
+        reply = self.run.ledger.waits.change(self.attempt, mode, self.seen, request)
+        self.seen = reply.seen
+        self.keys += [notice.key for notice in reply.notices]
+        return reply
+
+    def call(self, name):
+        self.run.ledger.runs.remember(graph := graph_of(ONE))
+        scope = f"{self.attempt.path}/{name}/"
+        return self.change(call={"key": name, "scope": scope, "spec": ScopeSpec.of(graph, "closed")})
+
+    def withdraw(self, *names, returned=(), dropped=()):
+        return self.change(withdrawn=names, returned=returned, dropped=dropped)
 
 
-def test_a_booking_holds_nobody_up_while_its_run_sleeps_or_once_it_has_ended(start, ledger, bare):
-    later = workflow("before", "a before")
-    asleep, failed, last = (
-        Speaker(start, ledger, "1", later),
-        Speaker(start, ledger, "2", later),
-        Speaker(start, ledger, "3"),
-    )
-    ledger.waits.wait(asleep.run.claim("before"), WaitRow(), ledger.now() + 3_600_000)
-    assert last.ask() == "look"
-    assert [step.run for step in failed.run.fail(failed.run.claim("before")).ready] == ["3"]
-    assert last.ask() == "go"
+def test_a_function_in_memory_holds_no_lease_and_is_woken_on_its_worker(start, ledger, bare):
+    function = Function(run := start(ONE), bare.redis)
+    function.change(conditions=[signal("paid")])
+    assert function.change("stay").idle
+    assert (run.status(), bare.redis.zcard(keys.LEASES)) == ("waiting", 0)
+    assert ledger.waits.signal(run.id, "paid", "1", b"now").ready == []
+    assert ledger.waits.wakes("host", "0")[1] == [function.attempt]
+    assert (run.status(), bare.redis.zcard(keys.LEASES)) == ("running", 1)
+    assert run.commit(function.attempt).outcome == "ok"
 
 
-def test_sub_agents_that_need_each_others_conversations_do_not_deadlock(start, ledger):
-    speakers = {name: Speaker(start, ledger, name) for name in ("chat", "notes")}
-    for name, speaker in speakers.items():
-        assert speaker.ask(conversation=name) == "go"
-        speaker.run.map(speaker.attempt, ONE, 1, 1)
-    assert [speakers["chat"].ask("a/0/a", "notes"), speakers["notes"].ask("a/0/a", "chat")] == ["go", "go"]
+def test_a_function_whose_worker_has_gone_is_woken_on_any(start, ledger, bare):
+    function = Function(run := start(ONE), bare.redis)
+    function.change("stay", conditions=[signal("paid")])
+    bare.redis.delete(keys.WORKERS)
+    assert ledger.waits.signal(run.id, "paid", "1", b"now").ready
+    assert run.commit(function.attempt).outcome == "stale"
+    assert (run.step("a").crashes, run.step("a").attempts) == (0, 1)
+
+
+def test_arrivals_keep_their_order_while_the_function_is_out_and_the_reaper_is_late(start, ledger, bare):
+    function = Function(run := start(ONE), bare.redis)
+    ends = ledger.now() + 300
+    function.change(conditions=[signal("paid"), timer(ends, "late"), question("q"), signal("cancelled")])
+    function.call("child")
+    function.change("leave")
+    ledger.waits.signal(run.id, "cancelled", "1", b"")
+    early = ledger.now() < ends
+    while ledger.now() <= ends:
+        pass
+    run.finish("a/child/a")
+    run.moves.answer(run.id, "q", "yes")
+    ledger.waits.signal(run.id, "paid", "1", b"")
+    order = Function(run, bare.redis).keys
+    assert order[2:] == ["child", "q", "paid"] and (order[:2] == ["cancelled", "late"] or not early)
+
+
+def test_kept_signals_arrive_as_they_were_sent_and_a_withdrawn_one_goes_back_to_the_head(start, ledger, bare):
+    function = Function(run := start(ONE), bare.redis)
+    for name, key in ("cancelled", "1"), ("paid", "2"), ("paid", "3"):
+        ledger.waits.signal(run.id, name, key, key.encode())
+    notices = function.change(conditions=[signal("paid"), signal("cancelled")]).notices
+    assert function.keys == ["cancelled", "paid"]
+    for _ in range(2):
+        function.withdraw("paid", returned=notices[1:])
+    function.change(conditions=[signal("paid", key=key) for key in "xyz"])
+    assert ledger.runs.data(run.id, [fields.journal("a", key) for key in "xyz"]) == [b"2", b"3", None]
+
+
+def test_a_functions_open_calls_end_with_it(start, bare):
+    function = Function(run := start(ONE), bare.redis)
+    for name in ("done", "dropped", "open", "failed"):
+        function.call(name)
+    run.finish("a/done/a")
+    run.fail(run.claim("a/failed/a"))
+    function.withdraw(dropped=["a/dropped/"])
+    assert function.keys == ["done", "failed"]
+    run.commit(function.attempt)
+    assert run.status() == "succeeded"
+    assert run.states()["a/open/a"] == run.states()["a/dropped/a"] == "cancelled"
+
+
+def test_a_cancel_is_told_to_a_function_and_its_clean_up_is_sheltered(start, ledger, bare):
+    function = Function(run := start(ONE), bare.redis)
+    function.call("before")
+    function.change("stay")
+    run.moves.cancel(run.id)
+    assert function.change("look").cancelled == "the run was cancelled" and function.keys == ["cancel"]
+    assert run.states() == {"a": "running", "a/before/a": "cancelled"}
+    function.call("undo")
+    run.finish("a/undo/a")
+    run.moves.fail(function.attempt, Failure("Cancelled", "", "a"), {}, undone=["release"])
+    assert run.status() == "cancelled"
+    with pytest.raises(StrettoError, match=r"may have undone .* release"):
+        run.moves.resume(run.id, {})
+    run.moves.resume(run.id, {}, force=True)
+    assert Function(run, bare.redis).keys == ["undo"]
+
+
+def test_a_forced_cancel_stops_a_clean_up(start, bare):
+    function = Function(run := start(ONE), bare.redis)
+    run.moves.cancel(run.id)
+    function.call("undo")
+    run.moves.cancel(run.id, force=True)
+    assert run.status() == "cancelled" and function.change().outcome == "stale"
+
+
+def test_a_step_waits_for_the_end_of_another_run(start):
+    parent, child = start(ONE), start(ONE)
+    assert parent.wait(parent.claim("a"), Condition("run", "child", child.id)).ready == []
+    assert [step.run for step in child.commit(child.claim("a")).ready] == [parent.id]
+    assert parent.wait(parent.claim("a"), Condition("run", "again", child.id)).ready

@@ -18,7 +18,7 @@ from stretto_workers.gate.batching.entries import Answered, Failed, Queued, lane
 from stretto_workers.gate.calls import Call
 from stretto_workers.gate.sizing import Size
 from stretto_workers.step.journal import fingerprint
-from stretto_workers.step.pauses import Defer
+from stretto_workers.step.pauses import Pause
 from stretto_workers.step.step import Step
 
 PARKED = 6 * 3600  # seconds. The courier wakes the step; this timer only backs that up.
@@ -101,4 +101,4 @@ def _queue(
 
 
 def _park() -> NoReturn:
-    raise Defer(PARKED * random.uniform(1, 2))
+    raise Pause(seconds=PARKED * random.uniform(1, 2))

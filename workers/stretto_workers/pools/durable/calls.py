@@ -23,7 +23,7 @@ from stretto_memory.errors import LimitExceeded
 from stretto_workers.pools.durable import children
 from stretto_workers.pools.durable.replay import Entry, Replay
 from stretto_workers.step.journal import fingerprint
-from stretto_workers.step.pauses import Ask, Child, Pause, Wait
+from stretto_workers.step.pauses import Child, Pause
 from stretto_workers.step.step import MAX_ERROR_CHARS, Step
 
 LINGER = 0.02  # seconds of stillness after which the other threads and tasks are taken to be waiting too
@@ -252,9 +252,9 @@ class Calls:
             return self._record(opened, values.encode(value))
         except (DefinitionError, WaitTimeout) as error:
             return self._record(opened, None, failures.describe(error))
-        except (Ask, Wait) as pause:
-            if pause.ends is not None:
-                left = (pause.ends - self.step.services.ledger.now()) / 1000
+        except Pause as pause:
+            if (ends := pause.conditions[0].ends) is not None:
+                left = (ends - self.step.services.ledger.now()) / 1000
                 opened.due = time.monotonic() + left
             opened.awaits = pause
             return None
@@ -342,9 +342,4 @@ class Calls:
                 if isinstance(each.awaits, Child)
             }
             return children.opening(self.step, named, self.replay.journal.dump(begun))
-        timed = [each.awaits.ends for each in waits if isinstance(each.awaits, Ask | Wait)]
-        ends = min((at for at in timed if at is not None), default=None)
-        if questions := [each.awaits.question for each in waits if isinstance(each.awaits, Ask)]:
-            return Ask(questions[0], questions[1:], ends)
-        rows = [each.awaits.wait for each in waits if isinstance(each.awaits, Wait)]
-        return Wait(min(rows, key=lambda row: row.signal is None), ends)
+        return Pause([c for each in waits if isinstance(each.awaits, Pause) for c in each.awaits.conditions])

@@ -17,7 +17,7 @@ from stretto.graph.catalogue import Catalogue
 from stretto.graph.prepare import Prepared, prepare
 from stretto.graph.privacy import privacy_problems
 from stretto.ledger.schema.rows import Failure, Marked
-from stretto_workers.step.pauses import Child, Nest
+from stretto_workers.step.pauses import Child, Pause
 from stretto_workers.step.resources import Resources
 from stretto_workers.step.step import Step
 
@@ -65,16 +65,16 @@ def checked(step: Step, request: Mapping[str, Any]) -> Child:
     return Child(graph.structure, inputs, args)
 
 
-def opening(step: Step, children: Mapping[str, Child], data: Mapping[str, bytes]) -> Nest:
+def opening(step: Step, children: Mapping[str, Child], data: Mapping[str, bytes]) -> Pause:
     """The pause that runs `children`, and stores `data`. One that has failed goes on from where it stopped."""
     fresh = step.fork()
     fresh.row = msgspec.structs.replace(step.row, children=None)
     try:
         fresh.spawn(dict(children.items()), catch=True)
-    except Nest as nest:
+    except Pause as nest:
         # The function may have written what it has read into their definitions.
         scopes = [(name, msgspec.structs.replace(spec, tainted=step.private)) for name, spec in nest.scopes]
-        return Nest({**nest.data, **data}, scopes, catch=True)
+        return Pause(scopes=scopes, catch=True, data={**nest.data, **data})
     raise AssertionError("a step with no children has none to collect")
 
 

@@ -26,7 +26,7 @@ from stretto_workers.pools.durable import models
 from stretto_workers.pools.durable.calls import Calls
 from stretto_workers.pools.durable.listener import Exchange, Listener
 from stretto_workers.step.journal import fingerprint
-from stretto_workers.step.pauses import Defer, Pause
+from stretto_workers.step.pauses import Pause
 from stretto_workers.step.step import Step
 
 POLL = 0.02  # seconds
@@ -141,7 +141,7 @@ class Gateway:
                 transcribing.replayed(self._step, query.request, reply)
             text = stream.sent if reply.stop == "refusal" else reply.message.text
             if not text.startswith(stream.sent):  # a fallback took over, and a stream cannot be taken back
-                self._calls.stop(Defer(0))
+                self._calls.stop(Pause(seconds=0))
                 raise self._stopped()
         except _Refusal as refusal:
             if not exchange.streaming:

@@ -9,11 +9,11 @@ from stretto.definitions import approvals, functions
 from stretto.definitions.base import Tool
 from stretto.definitions.signatures import parameters_of
 from stretto.ledger.schema import fields
-from stretto.ledger.schema.rows import QuestionRow
+from stretto.ledger.schema.rows import Condition, QuestionRow
 from stretto_workers.pools.code.calling import call_here
 from stretto_workers.step.actions import Action
 from stretto_workers.step.journal import fingerprint
-from stretto_workers.step.pauses import Ask
+from stretto_workers.step.pauses import Pause
 from stretto_workers.step.step import Step
 
 
@@ -38,7 +38,7 @@ def rejections(step: Step, calls: Mapping[str, CheckedCall]) -> dict[str, Reject
     stored = [fields.answer(question.id) for question in questions.values()]
     answers = dict(zip(questions, step.services.ledger.runs.data(step.run_id, stored), strict=True))
     if unanswered := [questions[name] for name, answer in answers.items() if answer is None]:
-        raise Ask(unanswered[0], others=unanswered[1:])
+        raise Pause([Condition("answer", each.id, question=each) for each in unanswered])
     found = {}
     for (name, answer), field in zip(answers.items(), stored, strict=True):
         if (reason := approvals.reason_to_reject((answer or b"").decode())) is not None:

@@ -15,7 +15,7 @@ from stretto_memory.artifacts import Artifact
 from stretto_memory.codec.json_data import to_data
 from stretto_workers.pools.remote.api import Connections, RemoteApi, RemoteAway
 from stretto_workers.step.journal import fingerprint
-from stretto_workers.step.pauses import Defer
+from stretto_workers.step.pauses import Pause
 from stretto_workers.step.step import Step
 
 TAG = "caller"  # holds the key, by which a run is found even if its id was never heard
@@ -65,7 +65,7 @@ def run_remotely(
         run = api.json("GET", f"/runs/{run_id}")
         result = _with_artifacts(step, api, run_id, run["result"])
     if run["status"] not in ("succeeded", *_STOPPED):
-        raise Defer(_pause(since))
+        raise Pause(seconds=_pause(since))
     started.remove(entry)
     where = f'run {run_id} on the remote "{remote}"'
     if run["status"] != "succeeded":
@@ -90,7 +90,7 @@ def outlasting(step: Step, name: str) -> Iterator[None]:
             step.emit("task_retrying", message=step.scrub(str(error)), delay=SHORTEST_PAUSE)
         if time.time() - since > step.config.outage_timeout:
             raise
-        raise Defer(_pause(since)) from None
+        raise Pause(seconds=_pause(since)) from None
     if since is not None:
         step.journal.put(entry, Marked(None))
 

@@ -1,4 +1,4 @@
--- Records the first answer to a question, and wakes its step once that has no other open.
+-- Records the first answer to a question, and wakes its step.
 use(request.run)
 local field = FIELD.ANSWER .. request.id
 local packed = redis.call('HGET', key .. PART.QUESTIONS, request.id)
@@ -19,16 +19,5 @@ emit('answer', question.step, {
   to = question.to, by = request.decision and request.decision.by,
 })
 decide(question)
-if step.others then
-  redis.call('HDEL', key .. PART.QUESTIONS, request.id)
-  local open = {}
-  for _, id in ipairs({ step.question, unpack(step.others) }) do
-    open[#open + 1] = id ~= request.id and id or nil
-  end
-  step.question = table.remove(open, 1)
-  step.others = open[1] and open
-else
-  leave_index(question.step, step)
-  make_ready(question.step, step)
-end
+meet(question.step, step, find_condition(step, 'name', request.id))
 return reply({ outcome = 'ok' })

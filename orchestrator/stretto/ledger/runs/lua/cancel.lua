@@ -1,5 +1,5 @@
--- Ends a run now. Running attempts lose their fence, so a late result is refused.
-local FORCE_AFTER = 60000 -- after which a further cancel stops an `on_end` too
+-- Ends a run. Running attempts lose their fence, so a late result is refused; but a function may first clean up.
+local FORCE_AFTER = 60000 -- after which a further cancel stops that, and an `on_end`, too
 use(request.run)
 if redis.call('HGET', key, 'status') == 'running' then
   redis.call('ZREM', KEY.TIMERS, member('')) -- first, for a full Redis lets a script write once it has deleted
@@ -8,7 +8,7 @@ if redis.call('HGET', key, 'status') == 'running' then
     decide()
   end
   scope.cancelled_at = scope.cancelled_at or scope.ending and scope.ending.since or now
-  scope.forced = now - scope.cancelled_at > FORCE_AFTER or nil
+  scope.forced = scope.forced or request.force or now - scope.cancelled_at > FORCE_AFTER or nil
   if not scope.ending then
     scope.cancelled, scope.cancel_requested = true, true
   end

@@ -1,6 +1,9 @@
 -- Records a step's output, or that it was skipped, and tells its children. May claim the next step too.
 local step = held()
-if step then
+if step and step.cancelling then
+  cancel(request.path, step)
+  return reply({ outcome = 'ok' })
+elseif step then
   store()
   forget()
   step.private, step.error, step.reused = request.private, step.excused and step.error or nil, request.reused

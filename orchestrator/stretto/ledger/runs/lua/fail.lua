@@ -5,5 +5,12 @@ if not step then
 end
 store()
 forget()
-fail(request.path, step, request.error, step.skip and 'skipped')
+if request.undone then
+  redis.call('HSET', key, 'undone', request.undone)
+end
+if step.cancelling and request.error.kind == 'Cancelled' then
+  cancel(request.path, step)
+else
+  fail(request.path, step, request.error, step.skip and 'skipped')
+end
 return reply({ outcome = 'ok' })

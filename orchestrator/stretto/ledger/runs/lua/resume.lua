@@ -10,6 +10,10 @@ if redis.call('HEXISTS', key, 'damaged') == 1 then
   return reply({ outcome = 'damaged' })
 end
 local status = redis.call('HGET', key, 'status')
+local undone = STOPPED[status] and not request.force and redis.call('HGET', key, 'undone')
+if undone then
+  return reply({ outcome = 'undone', undone = undone })
+end
 if status and #request.meta > 0 then
   redis.call('HSET', key, unpack(request.meta))
 end
@@ -21,7 +25,7 @@ elseif not STOPPED[status] then
   return reply({ outcome = status and 'ok' or 'unknown' })
 end
 redis.call('HSET', key, 'status', 'running')
-redis.call('HDEL', key, 'ended')
+redis.call('HDEL', key, 'ended', 'undone')
 redis.call('ZREM', KEY.FINISHED, run.id)
 emit('run_resumed', '')
 decide()

@@ -1,25 +1,14 @@
--- Gives a signal to the step that has listened for it longest, or keeps it. The same key again does nothing.
+-- Delivers a signal. The same key again does nothing, unless the run has ended and never took it.
 use(request.run)
-if redis.call('HEXISTS', key .. PART.DATA, request.mark) == 1 then
-  return reply({ outcome = 'ok' })
-end
+local known = redis.call('HGET', key .. PART.DATA, request.mark)
 local status, unread = unpack(redis.call('HMGET', key, 'status', 'unread_signals'))
-if status ~= 'running' then
+if status ~= 'running' and known ~= '' then
   return reply({ outcome = 'ended' })
-end
-local path = first_listener(request.name)
-if path then
-  local step = edit('steps', path)
-  local field = step.wait.field
-  leave_index(path, step)
-  store_entry(path, field, ARGV[2])
-  emit('signal', path, { name = request.name })
-  make_ready(path, step)
-elseif tonumber(unread or 0) >= request.most then
+elseif known then
+  return reply({ outcome = 'ok' })
+elseif tonumber(unread or 0) >= request.most and not first_listener(request.name) then
   return reply({ outcome = 'full' })
-else
-  keep_signal(request.name, ARGV[2])
-  emit('signal', '', { name = request.name })
 end
-redis.call('HSET', key .. PART.DATA, request.mark, '')
+local path = deliver(ARGV[2], { name = request.name, sent = micros(), mark = request.mark, private = request.private })
+emit('signal', path or '', { name = request.name })
 return reply({ outcome = 'ok' })

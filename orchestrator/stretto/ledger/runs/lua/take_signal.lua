@@ -3,4 +3,10 @@ if not held() then
   return reply({ outcome = 'stale' })
 end
 local value = redis.call('HGET', key .. PART.DATA, request.field) -- it is there if our reply was lost
-return reply({ outcome = 'ok' }, { value or take_signal(request.name, request.field) })
+local note = not value and next_note(request.name)
+if note then
+  value = take_kept(request.name)
+  store_entry(request.path, request.field, value)
+  mark_signal(note, '')
+end
+return reply({ outcome = 'ok' }, { value })

@@ -46,15 +46,18 @@ each_before(KEY.TIMERS, now, function(name)
   local step = read('steps', name) and edit('steps', name)
   if not step then
     return
-  elseif step.state == 'delayed' or step.wait or step.wakes then
-    leave_index(name, step)
-    make_ready(name, step)
-  elseif step.state == 'asking' then
+  end
+  step.alarm = nil
+  if lapse(name, step, now) and step.rests ~= 'nested' then
     fail(name, step, timed_out(name, 'it timed out with no answer.'))
-  elseif step.state == 'nested' then
+  elseif step.due and step.due <= now then
+    go_on(name, step)
+  elseif step.rests == 'nested' and (step.children.expires or math.huge) <= now then
+    step.children.expires = nil
     step.children.error, step.halted = timed_out(name, 'it timed out.'), '"' .. name .. '" timed out'
     halt(name, step.halted, true)
   end
+  set_alarm(name, step)
 end)
 
 room = SHARE
@@ -119,11 +122,11 @@ for n, queue in ipairs(request.queues) do
   end)
 end
 
--- Tenants' runs go on from claims and commits. This makes up for what those could not do.
+-- Lines and tenants' turns move on from claims and commits. This makes up for what those could not do.
 room = SHARE
-for _, tenant in ipairs(redis.call('SRANDMEMBER', KEY.ROOMY, 50)) do
+for _, line in ipairs(redis.call('SPOP', KEY.ROOMY, 50)) do
   more = true
-  fill_places(tenant)
+  fill_line(line)
 end
 for _, queue in ipairs(redis.call('HKEYS', KEY.BACKLOGS)) do
   refill(queue)

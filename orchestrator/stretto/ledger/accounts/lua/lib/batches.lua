@@ -50,10 +50,7 @@ function settle_item(item, bill, entry)
   if entry and redis.call('HEXISTS', key .. PART.DATA, item.field) == 1 then
     redis.call('HSET', key .. PART.DATA, item.field, entry)
   end
-  if step.state == 'running' then -- it may have read the journal already
-    edit('steps', path).woken = true
-  elseif step.state == 'delayed' and step.paused then
-    leave_index(path, edit('steps', path))
-    make_ready(path, step)
+  if step.state == 'running' or is_delayed(step) then -- one that runs may have read the journal already
+    notify(path, edit('steps', path))
   end
 end

@@ -29,7 +29,7 @@ function advance(line, has_room)
     if current and step.state == 'running' then -- it asks for itself, or is about to let go
       place = place + 1
     else
-      if current and step.state == 'delayed' and step.paused then
+      if current and is_delayed(step) then
         if not has_room({ input = input, output = output, cost = cost }, ahead) then
           break
         end

@@ -1,13 +1,14 @@
 -- Fair turns. A queue is first in, first out, so the steps of runs with a tenant or a priority go to queues of their
 -- own, which are kept short. The backlog is held here, and released tenant by tenant as workers claim steps.
 
--- That of the run at hand, which is starting. One with no tenant and no priority has none.
+-- That of the run at hand, which is starting. One with no tenant, priority or lock has none.
 function join_party()
-  local tenant, priority = unpack(redis.call('HMGET', key, 'tenant', 'priority'))
+  local tenant, priority, lock = unpack(redis.call('HMGET', key, 'tenant', 'priority', 'lock'))
   if tenant then
     redis.call('SADD', KEY.TENANTS, tenant)
   end
-  return (tenant or priority) and { tenant = tenant or nil, priority = tonumber(priority or 0), created = now } or nil
+  local party = { tenant = tenant or nil, priority = tonumber(priority or 0), lock = lock or nil, created = now }
+  return (tenant or priority or lock) and party or nil
 end
 
 function turn_queue(pool, party)
@@ -38,10 +39,6 @@ end
 -- Publishes a ready step of a party, or holds it. False if nobody is waiting, and its message may go on with it.
 function offer(path, step, party, continues)
   local pool = step.skip and 'control' or step.pool
-  if party.tenant and not has_place(party) and not (step.ending and step.scope == '') then -- a cancel must not queue
-    hold(path, step, pool .. '.parked', key .. PART.PARKED, now)
-    return true
-  end
   local queue, tenant = turn_queue(pool, party), party.tenant or ''
   local reached, waiting = redis.call('HGET', KEY.BACKLOGS, queue), redis.call('ZCARD', KEY.DUE .. queue)
   if not reached and continues and is_short(waiting + redis.call('ZCARD', KEY.DUE .. pool)) then

@@ -18,10 +18,15 @@ function index_run(command, status, about)
   end
 end
 
--- Moves the run to the indexes of its stored status. Once it has ended, it is due for the archive and expires.
-function relist()
+-- Moves the run to the indexes of its status, which is `live` if it has not ended.
+-- Once it has ended, it is due for the archive and expires.
+function relist(live)
   local status, listed, name, tenant, tags, created, ended, retention =
     unpack(redis.call('HMGET', key, 'status', 'listed', 'name', 'tenant', 'tags', 'created', 'ended', 'retention'))
+  local had_ended = listed == 'succeeded' or STOPPED[listed]
+  if status == 'running' then
+    status = live or not had_ended and listed or status
+  end
   if status == listed then
     return
   end
@@ -36,7 +41,7 @@ function relist()
     if retention then
       redis.call('ZADD', KEY.EXPIRES, ended + retention, run.id)
     end
-  elseif listed then
+  elseif had_ended then
     redis.call('ZREM', KEY.UNARCHIVED, run.id)
     redis.call('ZREM', KEY.EXPIRES, run.id)
   end

@@ -1,74 +1,111 @@
--- A tenant's cap on runs at once. A run has a place while it works, and gives it up when it ends or only waits.
--- Without one, its ready steps are parked.
+-- A line is a sorted set of members: first those that have a place, and then those that wait for one, in order.
+-- A member with no path is a whole run. A line's name begins with its kind, which says how many places it has.
+PLACED = '-inf'
 
-function has_free_place(tenant)
-  local most = tonumber(redis.call('HGET', KEY.TENANT .. tenant, 'max_runs'))
-  return not most or redis.call('SCARD', KEY.WORKING .. tenant) < most
+function holders(line)
+  return redis.call('ZRANGEBYSCORE', KEY.PLACES .. line, PLACED, PLACED)
 end
 
--- Takes a place for the run at hand if it has none, or else joins the runs that wait for one.
-function has_place(party)
-  local working, queued = KEY.WORKING .. party.tenant, KEY.QUEUED .. party.tenant
-  if redis.call('SISMEMBER', working, run.id) == 1 then
-    return true
-  elseif redis.call('EXISTS', queued) == 0 and has_free_place(party.tenant) then
-    redis.call('SADD', working, run.id)
+-- The member whose turn it is, if there is a place for it.
+function next_in_line(line)
+  local entry, order = unpack(redis.call('ZRANGEBYSCORE', KEY.PLACES .. line, '(-inf', '+inf', 'WITHSCORES', 'LIMIT', 0, 1))
+  if not entry then
+    return
+  end
+  local kind, name = line:match('^(%a+):(.*)$')
+  local places = 1
+  if kind == 'runs' then
+    places = tonumber(redis.call('HGET', KEY.TENANT .. name, 'max_runs')) or math.huge
+  elseif kind == 'cache' and redis.call('EXISTS', KEY.CACHE .. name) == 1 or kind == 'chat' and is_guest(line, order) then
+    places = math.huge
+  end
+  return (places == math.huge or redis.call('ZCOUNT', KEY.PLACES .. line, PLACED, PLACED) < places) and entry
+end
+
+function set_place(line, path, order)
+  redis.call('ZADD', KEY.PLACES .. line, order, member(path))
+  redis.call('SADD', key .. PART.LINES, path .. '\n' .. line)
+end
+
+function is_placed(line, path)
+  return redis.call('ZSCORE', KEY.PLACES .. line, member(path)) == PLACED
+end
+
+-- Whether `path` of the run at hand has a place. If not, it is now in the line.
+function take_place(line, path, order)
+  local score = redis.call('ZSCORE', KEY.PLACES .. line, member(path))
+  if not score then
+    set_place(line, path, order)
+  end
+  if score ~= PLACED and next_in_line(line) == member(path) then
+    redis.call('ZADD', KEY.PLACES .. line, PLACED, member(path))
     return true
   end
-  redis.call('ZADD', queued, in_order(party.priority, party.created), run.id)
-  return false
+  return score == PLACED
 end
 
-function unpark()
-  while redis.call('SISMEMBER', KEY.WORKING .. read('scopes', '').party.tenant, run.id) == 1 do
-    local entry = redis.call('ZRANGE', key .. PART.PARKED, 0, 0)[1]
+function grant(line, path)
+  if path == '' then
+    return unpark()
+  end
+  local condition = find_condition(read('steps', path) or {}, 'key', line)
+  return condition and meet(path, edit('steps', path), condition)
+end
+
+-- Gives the free places to those that wait. What one move cannot do is left to the tick.
+function fill_line(line)
+  for entry in next_in_line, line do
     if not entry then
       return
     elseif spent() then
-      return defer({ kind = 'unpark' })
+      return redis.call('SADD', KEY.ROOMY, line)
     end
-    local path = entry:sub(#run.id + 2)
-    local step = edit('steps', path)
-    leave_index(path, step)
-    make_ready(path, step)
-  end
-end
-
--- Gives the tenant's free places to the runs that wait. What one move cannot do is left to the tick.
-function fill_places(tenant)
-  while has_free_place(tenant) do
-    local id = redis.call('ZRANGE', KEY.QUEUED .. tenant, 0, 0)[1]
-    if not id then
-      break
-    elseif spent() then
-      return redis.call('SADD', KEY.ROOMY, tenant)
-    end
-    redis.call('ZREM', KEY.QUEUED .. tenant, id)
-    redis.call('SADD', KEY.WORKING .. tenant, id)
+    redis.call('ZADD', KEY.PLACES .. line, PLACED, entry)
     room = room - 1
-    guarded(id, unpark)
-  end
-  redis.call('SREM', KEY.ROOMY, tenant)
-end
-
-function give_up_place(tenant)
-  redis.call('ZREM', KEY.QUEUED .. tenant, run.id)
-  if redis.call('SREM', KEY.WORKING .. tenant, run.id) == 1 then
-    fill_places(tenant)
+    local id, path = entry:match('^([^|]*)|(.*)$')
+    guarded(id, grant, line, path)
   end
 end
 
--- A step of the run at hand has stopped working. Whether any other works is known only at the end of the move.
-function watch_place(party)
-  if not (party and party.tenant) or run.watched then
-    return
-  end
-  local id = run.id
-  run.watched = true
+function refill_line(line)
   last_acts[#last_acts + 1] = function()
-    use(id)
-    if is_at_rest() or redis.call('HGET', key, 'status') ~= 'running' then
-      give_up_place(party.tenant)
+    fill_line(line)
+  end
+end
+
+function refill_lines(step)
+  for line in pairs(step.lines or {}) do
+    refill_line(line)
+  end
+end
+
+function leave_line(line, path)
+  if redis.call('ZREM', KEY.PLACES .. line, member(path)) == 1 then
+    redis.call('SREM', key .. PART.LINES, path .. '\n' .. line)
+    refill_line(line)
+  end
+end
+
+-- A step has ended. If it has made what a cache's line waits for, all in that line may go.
+function leave_lines(path, step, scope)
+  for line, lifetime in pairs(step.lines or {}) do
+    if lifetime > 0 and step.state == 'succeeded' then
+      redis.call('SET', KEY.CACHE .. line:match(':(.*)'), member(path), 'PX', lifetime)
     end
+    leave_line(line, path)
+  end
+  step.lines = nil
+  for _, booking in ipairs(scope.booked or {}) do
+    if booking[2] == path then
+      leave_line('chat:' .. booking[1], path)
+    end
+  end
+end
+
+-- The run has ended. It reads no record, so that a damaged run strands nothing.
+function leave_all_lines()
+  for _, entry in ipairs(redis.call('SMEMBERS', key .. PART.LINES)) do
+    local path, line = entry:match('^([^\n]*)\n(.*)$')
+    leave_line(line, path)
   end
 end

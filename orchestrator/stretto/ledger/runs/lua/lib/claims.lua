@@ -1,9 +1,10 @@
 -- Which attempt holds a step.
 
 -- The fence check: the step, if it is running under this claim and has not been told to stop at once.
+-- A function that waits in its worker's memory keeps its claim.
 function holds(path, fence)
   local step = read('steps', path)
-  return step and step.state == 'running' and step.fence == fence and not select(2, halt_over(path)) and step
+  return step and (step.state == 'running' or step.host) and step.fence == fence and not select(2, halt_over(path)) and step
 end
 
 -- The step, for changing, if the request comes from the attempt that holds it.

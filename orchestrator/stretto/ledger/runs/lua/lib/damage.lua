@@ -11,7 +11,7 @@ function abandon(cause)
   redis.call('UNLINK', key .. PART.QUESTIONS, key .. PART.HALTS)
   redis.call('HSET', key, 'damaged', 1)
   set_mark('', { why = message, at_once = true, damaged = true })
-  run.scopes[''] = { graph = redis.call('HGET', key, 'graph'), kind = 'closed', active = 0, error = error }
+  run.scopes[''] = { graph = redis.call('HGET', key, 'graph'), kind = 'closed', active = 0, error = error, forced = true }
   end_run(edit('scopes', ''))
 end
 

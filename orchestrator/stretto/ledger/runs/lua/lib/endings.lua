@@ -20,9 +20,3 @@ function begin_or_finish_ending(name, scope)
   make_ready(path, step)
   return true
 end
-
--- Nothing from outside halts a scope's `on_end`, but for a cancel that insists.
-function is_sheltered(name)
-  local scope = read('scopes', name)
-  return scope and scope.ending and not read('scopes', '').forced
-end

@@ -10,7 +10,7 @@ end
 -- The step comes back once more, as if to be skipped, for only a worker knows its children.
 function excuse(path, step)
   leave_index(path, step)
-  step.excused, step.skip, step.halted = true, 'it failed', nil
+  step.excused, step.skip, step.halted, step.cleans = true, 'it failed', nil, nil
   make_ready(path, step)
 end
 

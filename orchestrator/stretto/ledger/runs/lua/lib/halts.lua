@@ -23,24 +23,53 @@ function set_mark(owner, mark)
 end
 
 -- Why nothing may start at `path`, if so; and whether a running attempt there must stop too.
-function halt_over(path)
+function mark_over(path)
   local root = mark_of('')
-  root = root and not is_sheltered('') and root
+  root = root and not is_sheltered('', 'ending') and root
   local why, at_once = root and root.why, root and root.at_once
   if run.marks then
     for slash in path:gmatch('()/') do
+      if why and is_sheltered(path:sub(1, slash), 'sheltered') then
+        why, at_once = nil, nil
+      end
       for last = slash - 1, slash do -- a container, and then its scope
         local mark = mark_of(path:sub(1, last))
         if mark then
           why, at_once = mark.why, at_once or mark.at_once
         end
       end
-      if why and is_sheltered(path:sub(1, slash)) then
+      if why and is_sheltered(path:sub(1, slash), 'ending') then
         why, at_once = nil, nil
       end
     end
   end
   return why or nil, at_once
+end
+
+-- Nothing from outside halts an `on_end` or a function's clean-up, but for a cancel that insists.
+function is_sheltered(name, reason)
+  local scope = read('scopes', name)
+  return scope and scope[reason] and not read('scopes', '').forced
+end
+
+-- As `mark_over`, except for a function that cleans up after itself. That is told, by `interrupt`.
+function halt_over(path)
+  local why, at_once = mark_over(path)
+  local step = why and read('steps', path)
+  if step and step.cleans and step.rests ~= 'nested' and not read('scopes', '').forced then
+    return nil
+  end
+  return why, at_once
+end
+
+function interrupt(path, step, why)
+  step.cancelling, step.paused = why, step.state == 'waiting' or step.paused
+  if step.held then -- a cancel does not queue
+    leave_index(path, step)
+    make_ready(path, step)
+  end
+  arrive_at(path, step, { key = 'cancel' })
+  step.cancelled = step.notices
 end
 
 -- Copies the reason to the step, which is being edited, and gives it.
@@ -53,10 +82,6 @@ end
 function halt(owner, why, at_once, spare)
   local earlier = mark_of(owner) or {}
   set_mark(owner, { why = earlier.why or why, at_once = earlier.at_once or at_once })
-  if redis.call('EXISTS', key .. PART.LIVE) == 1 then -- the run began in format 1
-    redis.call('ZUNIONSTORE', key .. PART.ACTIVE, 2, key .. PART.ACTIVE, key .. PART.LIVE, 'WEIGHTS', 0, 0)
-    redis.call('UNLINK', key .. PART.LIVE)
-  end
   local prefix = (owner == '' or owner:sub(-1) == '/') and owner or owner .. '/'
   sweep({ kind = 'halt', owner = owner, prefix = prefix, after = prefix }, spare)
 end
@@ -75,10 +100,12 @@ function sweep(slice, spare)
         return defer(slice)
       end
       slice.after = path
-      local state = read('steps', path).state
-      local due = state ~= 'nested' and not STOPPED[state] and (mark.at_once or state ~= 'running')
-      if due and path ~= spare and halt_over(path) then
+      local step = read('steps', path)
+      local due = step.rests ~= 'nested' and not step.ended and (mark.at_once or step.state ~= 'running') and path ~= spare
+      if due and halt_over(path) then
         cancel(path, edit('steps', path))
+      elseif due and not step.cancelling and mark_over(path) then
+        interrupt(path, edit('steps', path), (mark_over(path)))
       end
     end
   until #found < 50

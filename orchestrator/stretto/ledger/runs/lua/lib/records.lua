@@ -12,8 +12,12 @@ room = 300 -- how many more records this script should read, a large one countin
 unfinished = nil -- whether it leaves a slice behind
 last_acts = {} -- functions to call once the move has done all else
 
+function micros()
+  return now * 1000 + clock[2] % 1000
+end
+
 function use(id)
-  runs[id] = runs[id] or { id = id, steps = {}, scopes = {}, changed = { steps = {}, scopes = {} } }
+  runs[id] = runs[id] or { id = id, told = {}, steps = {}, scopes = {}, changed = { steps = {}, scopes = {} } }
   run, key = runs[id], KEY.RUN .. id
 end
 

@@ -47,12 +47,12 @@ end
 
 function revive_step(path, step)
   step.error, step.halted, step.retries, step.crashes, step.ended, step.paused = nil, nil, nil, nil, nil, nil
+  step.cleans, step.cancelling, step.cancelled = nil, nil, nil
   forget_failures(step)
   activate(path, step)
   if step.children and step.children.done < step.children.total then
-    become(step, 'nested')
+    nest(path, step)
     step.paused, step.children.error, step.children.revived = true, nil, ''
-    set_timer(path, step.children.timeout)
     open_next_scopes(path, step)
   else
     make_ready(path, step)

@@ -2,12 +2,14 @@
 
 function open_scope(name, spec, parent, caught)
   local scope = edit('scopes', name, { graph = spec.graph, active = 0, parent = parent, timeout = spec.timeout })
-  scope.kind, scope.booked = spec.kind, spec.booked
+  scope.kind, scope.booked, scope.call, scope.sheltered = spec.kind, spec.booked, spec.call, spec.sheltered
   if parent then
     scope.party = read('scopes', read('steps', parent).scope).party
   else
     scope.party = join_party()
-    book_turns(spec.booked or {})
+  end
+  if scope.booked then
+    book_turns(scope)
   end
   scope.tainted = spec.tainted or parent and read('scopes', read('steps', parent).scope).tainted
   scope.on_end, caught = spec.on_end, caught or parent and contains_failures(read('steps', parent))
@@ -35,6 +37,13 @@ function open_more_roots(slice)
   local field = FIELD.ROOTS .. read('scopes', slice.scope).graph .. ':' .. slice.page
   open_roots(slice.scope, cmsgpack.unpack(redis.call('HGET', key .. PART.DATA, field)))
   defer_next_page(slice)
+end
+
+-- The step waits for all its `children`, and nothing else wakes it.
+function nest(path, step)
+  become(step, 'waiting', 'nested')
+  step.children.expires = step.children.timeout and now + step.children.timeout
+  set_alarm(path, step)
 end
 
 -- Opens one of the scopes that a step has named. The step counts it as open already.
@@ -109,10 +118,11 @@ function end_run(scope)
   local failed = status == 'failed'
   redis.call('HSET', key, 'status', status, 'ended', now)
   redis.call('ZADD', KEY.FINISHED, now, run.id)
+  report_unread()
   emit('run_' .. status, '', failed and scope.error)
   signal(status)
-  free_turns(scope)
-  watch_place(scope.party)
+  leave_all_lines()
+  tell_watcher()
 end
 
 function close_scope(name, scope)
@@ -126,6 +136,8 @@ function close_scope(name, scope)
     return
   elseif not scope.parent then
     return end_run(scope)
+  elseif scope.call then
+    return end_called(name, scope)
   end
   local path = scope.parent
   local step = edit('steps', path)

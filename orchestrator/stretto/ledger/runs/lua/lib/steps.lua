@@ -2,18 +2,24 @@
 
 BULK_FROM = 64 -- a run with more live steps queues the rest in a lane of their own
 STOPPED = { failed = true, cancelled = true }
-RESTING = { nested = true, asking = true, sleeping = true, listening = true } -- live, with no work of their own
 
--- The only place that changes a state. schema/states.py lists the legal transitions.
-function become(step, state)
-  if RESTING[state] ~= RESTING[step.state] then
-    redis.call('HINCRBY', key, 'resting', RESTING[state] and 1 or -1)
+function count_resting(rests, change)
+  if rests then
+    redis.call('HINCRBY', key, 'resting', change)
+    redis.call('HINCRBY', key, 'resting:' .. rests, change)
+    review()
   end
-  step.state = state
 end
 
-function is_at_rest()
-  return redis.call('ZCARD', key .. PART.ACTIVE) <= tonumber(redis.call('HGET', key, 'resting') or 0)
+-- The only place that changes a state. schema/states.py lists the legal transitions.
+-- A waiting step `rests` if it has no work of its own.
+function become(step, state, rests)
+  if rests ~= step.rests then
+    count_resting(step.rests, -1)
+    count_resting(rests, 1)
+  end
+  step.rests = rests
+  step.state = state
 end
 
 function is_wide()
@@ -32,15 +38,15 @@ function leave_index(path, step)
       step.held = nil
     end
   else
-    redis.call('ZREM', KEY.TIMERS, member(path))
-    if step.question then
-      redis.call('HDEL', key .. PART.QUESTIONS, step.question, unpack(step.others or {}))
-      step.question, step.others, step.wakes = nil, nil, nil
-    elseif step.wait then
-      redis.call('ZREM', key .. PART.WAITS, wait_entry(path, step.wait))
-      step.wait = nil
-    end
+    step.due = nil
+    set_alarm(path, step)
   end
+end
+
+-- No function in a worker's memory goes on with the step.
+function leave_host(path, step)
+  tell_host(path, step)
+  step.host = nil
 end
 
 -- Counts an arrival that the committing message promised to follow with `path`.
@@ -66,9 +72,13 @@ function make_ready(path, step)
   local continues = promised and promised.path == path and step.carrier == request.epoch
     and step.carried == promised.width
   become(step, 'ready')
+  leave_host(path, step)
+  set_alarm(path, step)
   step.carrier, step.carried = nil, nil
   local party = read('scopes', step.scope).party
-  if party and offer(path, step, party, continues) then
+  if not may_work(step, party) then
+    return park(path, step)
+  elseif party and (party.tenant or party.priority ~= 0) and offer(path, step, party, continues) then
     return
   elseif continues then
     step.epoch, step.queue = request.epoch, step.pool
@@ -104,7 +114,7 @@ function set_timer(name, milliseconds)
 end
 
 function cancel(path, step)
-  local why = halted(path, step)
+  local why = step.cancelling or halted(path, step)
   why = why and step.started and why:gsub('^not run,', 'stopped,') or why
   step.error = { kind = 'Cancelled', message = why, step = path }
   end_step(path, step, 'cancelled')
@@ -115,9 +125,12 @@ function end_step(path, step, state, settled)
   leave_index(path, step)
   become(step, state)
   step.ended = now
-  if redis.call('ZREM', key .. PART.ACTIVE, path) == 0 then
-    redis.call('SREM', key .. PART.LIVE, path) -- it became live in format 1
+  leave_host(path, step)
+  while step.awaits do
+    close_condition(path, step, step.awaits[#step.awaits])
   end
+  set_alarm(path, step)
+  redis.call('ZREM', key .. PART.ACTIVE, path)
   count('steps:' .. step.pool .. ':' .. state)
   if step.started then
     count_time(step.pool, (now - step.started) / 1000)
@@ -129,18 +142,17 @@ function end_step(path, step, state, settled)
   end
   emit('task_' .. state, path, step.error or step.skip and { message = step.skip })
   scope.cancelled = scope.cancelled or state == 'cancelled' or nil
-  if step.conversation then
-    leave_conversation(step.conversation, path)
-    step.conversation = nil
+  leave_lines(path, step, scope)
+  review()
+  if step.calls then
+    halt(path, 'its function ended', true)
   end
-  free_turns(scope, path)
-  watch_place(scope.party)
   leave_scope(step.scope)
 end
 
 function fail(path, step, error, state)
   step.error = error
-  if step.tolerant and not (step.skip or is_grave(error) or halt_over(path)) then
+  if step.tolerant and not (step.skip or is_grave(error) or mark_over(path)) then
     return excuse(path, step)
   elseif not step.ending then
     fail_scope(step.scope, error, path)
