@@ -99,10 +99,10 @@ def _passed(holder: Any, structure: Structure | str) -> Iterator[_Use]:
     given = getattr(holder, "inputs", None)
     for use in _uses(graph_of(structure)) if isinstance(structure, Structure) else ():
         name, key, _ = use.reference
-        if name == "inputs" and isinstance(given, Mapping):
-            yield from _uses_in(given if key is None else given.get(key), use.field)
-        elif name == "inputs":
+        if name in ("inputs", "args") and given is None:  # as after a handoff, it sees its caller's
             yield use
+        elif name == "inputs" and isinstance(given, Mapping):
+            yield from _uses_in(given if key is None else given.get(key), use.field)
         elif name == "args":
             yield from _uses_in(getattr(holder, "args", None), use.field)
 

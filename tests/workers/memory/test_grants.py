@@ -129,6 +129,11 @@ def test_no_other_filter_or_task_widens_a_grant(ask):
     assert "Stored" in ask(typed, {"search": {"query": "address"}}, message="tickets")
 
 
+def test_an_agent_cannot_widen_the_grant_of_one_that_it_may_hand_over_to(ask):
+    specialist = Agent("specialist", tools=[RagTool(Stored("tickets"), where=MINE)])
+    assert "through a filter" in ask(Agent("a", tools=[QueryTool()], handoffs=[specialist]), query("tickets"))
+
+
 @pytest.mark.parametrize("bound", [{}, MINE])
 def test_a_sub_agents_conversation_is_the_callers(ask, provider, bound):
     billing = Agent("billing", conversation=f"billing-{len(bound)}-{{{{ inputs.user }}}}")
@@ -196,3 +201,14 @@ def test_templates_see_the_runs_tags_and_tenant_and_a_missing_tag_is_an_error(ac
     assert [acme.run(flow, tags={"user": user}, timeout=120) for user in "ab"] == ["acme/a", "acme/b"]
     with pytest.raises(RunFailed, match="user"):
         acme.run(flow, timeout=120)
+
+
+def test_a_sub_agents_specialist_is_bound_too(acme):
+    def desk(user):
+        specialist = Agent("specialist", tools=[RagTool("tickets", where={"user": user})])
+        return Agent("a", tools=[StructureRunTool("helper", "Helps", Agent("helper", handoffs=[specialist]))])
+
+    with pytest.raises(DefinitionError, match=r"inputs\.who"):
+        acme.submit(desk("{{ inputs.who }}"), args=["Hello."])
+    with pytest.raises(DefinitionError, match="a model would choose whose data"):
+        acme.submit(desk("{{ args[0] }}"), args=["Hello."])

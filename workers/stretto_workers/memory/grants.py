@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stretto.definitions.definition import Definition
+from stretto.definitions.stored import Stored
 from stretto.graph.compile import Graph
 from stretto.ledger.schema.rows import Marked
 from stretto.templates.references import in_value
@@ -65,7 +66,7 @@ def filter_of(step: Step, handle: Artifact) -> Filter | None:
         return min(filters, key=bool)
     runs = step.services.ledger.runs
     whole_run = runs.graph(step.run_id, runs.meta(step.run_id)["graph"])
-    return None if any(holder not in own for holder in _filtering_handles(whole_run)) else {}
+    return None if any(holder not in own for holder in _may_filter(whole_run, handle.namespace)) else {}
 
 
 def is_whole(step: Step, handle: Artifact) -> bool:
@@ -76,12 +77,13 @@ def is_whole(step: Step, handle: Artifact) -> bool:
     return not filters_all and filter_of(step, handle) == {}
 
 
-def _filtering_handles(graph: Graph) -> Iterator[Definition]:
-    """The tasks and tools that filter whichever collection they are handed."""
+def _may_filter(graph: Graph, name: str) -> Iterator[Definition]:
+    """The tasks and tools that filter this collection, or whichever one they are handed."""
     for node in graph.walk():
         for holder in filter(_has_filter, (node.task, *node.task.own_tools())):
             sources = _sources(holder)
-            if sources is None or any(found.name != "structure" for found in in_value(sources)):
+            handed = sources is None or any(found.name != "structure" for found in in_value(sources))
+            if handed or {name, Stored(name).template()} & set(_leaves(sources)):
                 yield holder
 
 
