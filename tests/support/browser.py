@@ -6,7 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.programs import program
 
-LOCAL = ("http://127.0.0.1:", "data:")
+LOCAL = ("http://127.0.0.1:", "data:", "blob:http://127.0.0.1:")
 FLAGS = [
     "--disable-gpu",
     "--disable-quic",

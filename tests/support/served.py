@@ -1,9 +1,11 @@
 """A real `stretto serve`, and the structures that the tests have it serve."""
 
 import datetime
+import io
 import json
 
 import httpx2
+from PIL import Image
 
 import stretto
 from examples.taxi import taxi
@@ -64,6 +66,17 @@ def pay(ledger: str) -> str:
     return "paid"
 
 
+def picture():
+    Image.new("RGB", (240, 120), "teal").save(content := io.BytesIO(), "PNG")
+    return content.getvalue()
+
+
+@stretto.function
+def draw_chart():
+    """Draw the customer's orders."""
+    return stretto.File(picture(), name="chart.png")
+
+
 @stretto.workflow
 def quote(parcels: int, day: datetime.date | None = None) -> dict:
     """The price of sending some parcels."""
@@ -77,7 +90,13 @@ def _revealing(**options):
 STRUCTURES = [
     taxi,
     Agent("support", model="support", tools=[FunctionTool(refund, approve=True)]),
-    Agent("desk", model="support", tools=[look_up_order, pay], conversation="{{ inputs.user }}"),
+    Agent("desk", model="support", tools=[look_up_order, pay, draw_chart], conversation="{{ inputs.user }}"),
+    Agent(
+        "nurse",
+        model="trusted",
+        tools=[FunctionTool(refund, approve=True), FunctionTool(reveal, private=True)],
+    ),
+    Agent("guide", model="support", on_busy="steer"),
     quote,
     Workflow("echo", [CodeExecutionTask("give", give, args={"value": "{{ inputs.value }}"})]),
     Workflow("ask_name", [UserInputTask("name", "What is your name?")]),

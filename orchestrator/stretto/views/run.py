@@ -27,6 +27,8 @@ from stretto_memory.artifacts import Artifact
 from stretto_memory.codec.json_data import to_data
 from stretto_memory.values import artifacts_in
 
+ATTACHMENTS = "attached_files"  # the input in which the server gives an Agent a visitor's files
+
 # An event's fields are shown by these lists, so a tenant gets no traceback, and no field that comes later.
 _PLAIN_FIELDS = frozenset(
     {"attempt", "by", "call", "delay", "failed", "id", "offset", "rejected", "secret", "to", "until"}
@@ -38,6 +40,7 @@ _TOLD = FINAL | {
     "handoff",
     "model_paused",
     "run_resumed",
+    "steered",
     "task_recovered",
     "task_retrying",
     "task_throttled",
@@ -100,8 +103,31 @@ class View:
         return Marked(to_data(value, _described), private)
 
     def artifacts(self) -> Iterator[Artifact]:
-        """Those in the result that may be opened."""
-        return (each for each in artifacts_in((self.value() or Marked(None)).value) if not each.private)
+        """Those that may be opened: the result's, and the files of an Agent's tools that its reply names."""
+        result = (self.value() or Marked(None)).value
+        found = list(artifacts_in(result))
+        if isinstance(result, str) and isinstance(agent := self.graph.structure, Agent) and agent.tools:
+            calls = read_transcript(self._services, self.id, "agent")
+            made = artifacts_in([call.result for call in calls if not call.private])
+            found += [
+                each for each in made if each.name and (each.namespace in result or each.name in result)
+            ]
+        return (each for each in dict.fromkeys(found) if not each.private)
+
+    def message(self) -> str | None:
+        """What a visitor said to start an Agent's run."""
+        args = self._given["args"] if isinstance(self.graph.structure, Agent) else []
+        return to_text(args[0]) if args else None
+
+    def attachments(self) -> list[Artifact]:
+        """The files that a visitor sent with their message."""
+        inputs = self._given["inputs"] if isinstance(self.graph.structure, Agent) else {}
+        return [each for each in artifacts_in(inputs.get(ATTACHMENTS)) if not each.private]
+
+    @functools.cached_property
+    def _given(self) -> dict[str, Any]:
+        [given] = self._runs.values(self.id, [fields.bindings("")])
+        return given.value if given else {"inputs": {}, "args": []}
 
     def error(self) -> ShownError | None:
         """Why the run failed, which a visitor never learns."""
@@ -202,7 +228,7 @@ class View:
         event = replace(event, task=None if inside else event.task, data=data)
         if self.viewer.role == "tenant":
             return event
-        if event.type == "answer" and not self._is_asked(data["id"], data.get("to"), private):
+        if event.type == "answer" and not self._is_asked(event.data["id"], event.data.get("to"), private):
             return replace(event, type="released", task=None, data={})
         said = self._said(event)
         return None if said is None else replace(event, task=None, data=said)
@@ -212,9 +238,7 @@ class View:
         data = event.data
         match event.type:
             case "run_started":
-                [given] = self._runs.values(self.id, [fields.bindings("")])
-                args = given.value["args"] if given and isinstance(self.graph.structure, Agent) else []
-                return {"text": to_text(args[0]) if args else None}
+                return {"text": self.message()}
             case "token" if "text" in data and event.task in self.speakers:
                 return _only(event, {"text", "offset", "call"})
             case "tool_started" | "tool_call" if event.task in self.speakers:

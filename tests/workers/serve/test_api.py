@@ -160,12 +160,14 @@ def test_every_route_gives_nothing_to_another_tenant_a_visitor_or_no_key(call, s
     question = question_of(call, asking["id"])["id"]
     other = client.tenants.create_key("a rival")
     visitor = server.call(other, "POST", "/chat/ask_name/links", {"conversation": "c"}).json()["token"]
+    elsewhere = call("POST", "/chat/support/links", {"conversation": "c"}).json()["token"]
+    neighbour = call("POST", "/chat/ask_name/links").json()["token"]
     client.tenants.revoke_key(revoked := client.tenants.create_key("gone"))
 
     public = {"/healthcheck", "/chat/{structure}"}
     described = server.http.get("/openapi.json").json()["paths"]
     routes = [(method, path) for path in described.keys() - public for method in described[path]]
-    assert len(routes) == 20
+    assert len(routes) == 26
     for method, template in routes:
         run_id = done["id"] if "artifact" in template else asking["id"]
         names = {
@@ -175,8 +177,9 @@ def test_every_route_gives_nothing_to_another_tenant_a_visitor_or_no_key(call, s
             "structure": "ask_name",
         }
         path, body = template.format(id=run_id, **names), {"text": "Eve"} if method == "post" else None
-        for_visitors = template.startswith("/chat") and not template.endswith("links")
-        for secret in (None, "wrong", revoked, other if for_visitors else visitor):
+        for_visitors = template.startswith("/chat") and "links" not in template
+        strangers = [other] if for_visitors else [] if template.startswith("/ag-ui") else [visitor]
+        for secret in (None, "wrong", revoked, elsewhere, *strangers):
             assert server.call(secret, method, path, body).status_code == 401, (method, path)
         if "{id}" in template:
             assert server.call(other, method, path, body).status_code == 404, (method, path)
@@ -188,6 +191,15 @@ def test_every_route_gives_nothing_to_another_tenant_a_visitor_or_no_key(call, s
     assert (
         server.call(visitor, "POST", f"/chat/ask_name/answers/{question}", {"text": "Eve"}).status_code == 409
     )
+    resume = [{"interruptId": question, "status": "resolved", "payload": "Eve"}]
+    resuming = {"threadId": "c", "runId": "r", "messages": [], "resume": resume}
+    for stranger in (other, visitor, neighbour):
+        assert server.call(stranger, "POST", "/ag-ui/ask_name", resuming).status_code == 409
+    for stranger in (visitor, neighbour):
+        for action in ("stop", "retry"):
+            assert server.call(stranger, "POST", f"/chat/ask_name/{action}").status_code == 204
+        path = f"/chat/ask_name/artifacts/{done['result']['artifact']}?run={done['id']}"
+        assert server.call(stranger, "GET", path).status_code == 404
     assert server.call(token, "GET", "/chat/support/events").status_code == 401
     assert question_of(call, asking["id"])["id"] == question
 
@@ -288,11 +300,55 @@ def test_a_visitor_sends_a_turn_once_and_may_be_kept_from_approving(call, server
     assert other_tab.status_code == 409 and "key" not in other_tab.text
     [run] = call("GET", "/runs").json()
     question = question_of(call, run["id"])["id"]
-    assert server.call(token, "POST", "/chat/support/turns", {"after": run["id"]}).status_code == 409
     assert server.call(token, "POST", f"/chat/support/answers/{question}", {"text": "yes"}).status_code == 403
     call("POST", f"/runs/{run['id']}/cancel")
+    assert server.call(token, "POST", "/chat/support/retry").status_code == 409  # staff's word stands
     shown = events_in(server.call(token, "GET", "/chat/support/events").text)
     assert [name for _, name, _ in shown] == ["started", "held", "ended", "idle"]
+
+
+def test_a_visitors_files_are_theirs_alone(call, server):
+    mine, theirs = (call("POST", "/chat/support/links").json()["token"] for _ in range(2))
+    file = server.call(mine, "POST", "/chat/support/files?name=a.txt", content=b"mine").json()["id"]
+    assert server.call(mine, "POST", "/chat/support/files?name=b", content=bytes(100_001)).status_code == 413
+    tenants = call("POST", "/files?name=a.txt", content=b"the tenant's").json()["id"]
+    assert server.call(theirs, "POST", "/chat/support/turns", {"files": [file]}).status_code == 404
+    assert server.call(mine, "POST", "/chat/support/turns", {"files": [tenants]}).status_code == 404
+    assert server.call(mine, "POST", "/chat/support/turns", {"files": [file]}).status_code == 204
+    [card] = events_in(server.call(mine, "GET", "/chat/support/events").text)[0][2]["files"]
+    path = f"/chat/support/artifacts/{card['artifact']}"
+    assert (server.call(mine, "GET", path).content, server.call(theirs, "GET", path).status_code) == (
+        b"mine",
+        404,
+    )
+
+
+def test_words_decide_no_call_and_few_messages_may_wait(call, server, provider):
+    provider.on("support", lambda _: Reply(tool_calls=[("refund", {"amount": 5})]))
+    token, after = call("POST", "/chat/support/links", {"may_approve": True}).json()["token"], None
+    for status in (204, 204, 204, 204, 204, 409):
+        assert (
+            server.call(token, "POST", "/chat/support/turns", {"after": after, "text": "Hi"}).status_code
+            == status
+        )
+        after = call("GET", "/runs").json()[0]["id"]
+    question = question_of(call, call("GET", "/runs").json()[-1]["id"])["id"]
+    assert (
+        server.call(token, "POST", f"/chat/support/answers/{question}", {"text": "Yes please"}).status_code
+        == 422
+    )
+    server.call(token, "POST", "/chat/support/stop")
+    assert {run["status"] for run in call("GET", "/runs").json()} == {"cancelled"}
+
+
+def test_a_message_joins_a_running_agent(call, provider):
+    asking = Reply(tool_calls=[("refund", {"amount": 5})])
+    provider.on("support", lambda asked: "Heard." if "in euros" in json.dumps(asked.json) else asking)
+    path = f"/runs/{(run_id := start(call, 'support', args=['Refund me'])['id'])}"
+    question = question_of(call, run_id)["id"]
+    assert call("POST", f"{path}/messages", {"text": "in euros"}).status_code == 204
+    call("POST", f"{path}/answers/{question}", {"approve": True})
+    assert call("GET", f"{path}?wait=60").json()["result"] == "Heard."
 
 
 def test_a_chat_outlasts_max_steps_while_someone_answers(call):
@@ -312,7 +368,7 @@ def test_schemathesis_finds_no_server_error(server, client, key, call, tmp_path)
     )
     command = [sys.executable, "-c", "from schemathesis.cli import schemathesis; schemathesis()", "run"]
     options = ["--checks=not_a_server_error", "--seed=1", "--max-examples=15", "--phases=coverage,fuzzing"]
-    visiting = "^/chat/.*/(turns|answers)"
+    visiting = "^/chat/.*/(turns|answers|stop|retry|files|artifacts)"
     for secret, chosen in (
         (key, f"--exclude-path-regex={visiting}"),
         (token, f"--include-path-regex={visiting}"),

@@ -1,4 +1,4 @@
-"""The chat page in Chromium. No key is made until the last test."""
+"""The chat page in Chromium, on a server for which no key has been made, until the last test."""
 
 import json
 import threading
@@ -68,7 +68,7 @@ def test_a_taxi_is_booked_across_a_restart_of_the_server(server, page, provider)
     expect(page.get_by_role("status")).to_contain_text("Reconnecting")
     server.start()
     say(page, "Four, at half past two", "A taxi for 4 from the station to the zoo at 14:30.")
-    say(page, "Yes", '"destination"')
+    say(page, "Yes", "destinationthe zoo")
     expect(page.get_by_role("button", name="Start again")).to_be_visible()
     lines = page.locator("#log > div").all_text_contents()
     assert len(lines) == 7
@@ -139,6 +139,7 @@ def test_a_visitor_chats_with_an_agent_that_remembers_and_asks_for_approval(serv
     expect(page.locator(".theirs").last).to_have_text("You have your money back.")
     assert "I am Ada." in json.dumps(provider.to("support")[-1].json)
     page.reload()
-    expect(page.locator(".mine")).to_have_text(["I am Ada.", "Refund me.", "yes"])
-    assert page.locator("#log img, #log button").count() == 0 and page.title() == "support"
+    expect(page.locator(".mine")).to_have_text(["I am Ada.", "Refund me."])
+    expect(page.locator(".choices")).to_have_text("Approved")
+    assert page.locator("#log img, .choices button").count() == 0 and page.title() == "support"
     assert page.evaluate("[document.documentElement, log].every((box) => box.scrollWidth <= box.clientWidth)")

@@ -1,8 +1,13 @@
 """The OpenAI, MCP and AG-UI routes, each with its protocol's own client."""
 
 import asyncio
+import contextlib
 import json
+import os
+import subprocess
 import threading
+import time
+from pathlib import Path
 
 import httpx2
 import mcp
@@ -11,6 +16,7 @@ import pytest
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.support.cluster import until
+from tests.support.programs import TOOLS, program, require
 from tests.support.provider import Raw, Reply
 from tests.support.served import SECRET, Server, after_a_tool
 
@@ -18,13 +24,14 @@ pytestmark = pytest.mark.slow
 
 ALIASES = ["support"]
 POOLS = ["prompt", "code"]
+SHOP = "https://shop.example"
 HELLO = [{"role": "user", "content": "Hello"}]
 EARLIER = [{"role": "user", "content": "I am Ada."}, {"role": "assistant", "content": "Hi."}]
 
 
 @pytest.fixture(scope="module")
 def server(cluster):
-    with Server(cluster) as running:
+    with Server(cluster, origins=[SHOP]) as running:
         yield running
 
 
@@ -258,3 +265,117 @@ def test_an_mcp_call_that_is_given_up_and_made_again_is_one_run(server, key, ten
     run.answer(question.id, "Ada")
     run.result(60)
     assert with_mcp(server, key, lambda client: client.call_tool("ask_name", {})).content[0].text == "Ada"
+
+
+@contextlib.contextmanager
+def ag_ui(server, secret, structure, thread="t1"):
+    """Gives a function that makes one run with `@ag-ui/client`, which keeps the messages between runs."""
+    modules = TOOLS.parent / "ag-ui" / "node_modules"
+    require(modules.exists(), "@ag-ui/client is not installed")
+    script = Path(__file__).with_name("ag_ui_client.cjs")
+    command = [program("node"), script, f"{server.url}/ag-ui/{structure}", secret, thread]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | {"NODE_PATH": str(modules)}, **pipes) as node:
+
+        def run(**parameters):
+            print(json.dumps(parameters), file=node.stdin, flush=True)
+            done = json.loads(node.stdout.readline())
+            assert done["error"] is None
+            return done | {"last": done["events"][-1]}
+
+        yield run
+
+
+def transcript(done):
+    """Each message's text, or its call."""
+    return [each.get("content") or each["toolCalls"][0]["function"] for each in done["messages"]]
+
+
+def answering(done, payload):
+    [interrupt] = done["last"]["outcome"]["interrupts"]
+    return [{"interruptId": interrupt["id"], "status": "resolved", "payload": payload}]
+
+
+def test_the_ag_ui_client_goes_through_a_tool_and_an_approval(server, key, provider, tenant):
+    calling(provider, "refund", amount=5)
+    with ag_ui(server, key, "support") as run:
+        asked = run(say="Refund me.")
+        [interrupt] = asked["last"]["outcome"]["interrupts"]
+        assert interrupt["toolCallId"] == asked["messages"][-1]["toolCalls"][0]["id"]
+        done = run(resume=answering(asked, {"approved": True}))
+        call = {"name": "refund", "arguments": '{"amount": 5}'}
+        assert transcript(done) == ["Refund me.", "One moment.", call, "refunded 5", "refunded 5"]
+        assert done["last"]["result"] == "refunded 5"
+
+        done = run(resume=answering(run(say="Again."), {"approved": False, "reason": "Once is enough."}))
+        assert "Once is enough." in done["last"]["result"] and len(done["messages"]) == 10
+    assert "Refund me." in json.dumps(provider.to("support")[-1].json)
+    assert len(tenant.runs(tags={"chat": "t1"})) == 2
+
+
+def test_over_ag_ui_a_visitor_sees_only_a_tools_name_and_waits_for_staff(server, key, provider, tenant):
+    first = Reply(tool_calls=[("refund", {"amount": 5})])
+    provider.on("support", lambda asked: "Done." if after_a_tool(asked) else first)
+    token = server.call(key, "POST", "/chat/support/links", {"conversation": "mine"}).json()["token"]
+
+    def approve():
+        [waiting] = until(tenant.runs)
+        waiting.approve(until(waiting.questions)[0].id)
+
+    (staff := threading.Thread(target=approve)).start()
+    with ag_ui(server, token, "support", thread="another's") as run:
+        done = run(say="Refund me.", forwardedProps={"tags": {"user": "boss"}})
+    staff.join()
+    assert transcript(done) == ["Refund me.", {"name": "refund", "arguments": "{}"}, "succeeded", "Done."]
+    assert [each["name"] for each in done["events"] if each["type"] == "CUSTOM"] == ["held", "released"]
+    assert tenant.runs()[0].tags == {"chat": "mine"}
+
+
+def test_over_ag_ui_a_broken_reply_is_taken_back_and_a_failed_turn_is_resumed(
+    server, key, provider, tenant, tmp_path
+):
+    def streamed():
+        return any(event.type == "token" for event in tenant.runs()[0].events())
+
+    breaking(
+        provider, "The parcel left on Mon", lambda: streamed() and time.sleep(0.5), "It was sent on Tuesday."
+    )
+    with ag_ui(server, key, "desk") as run:
+        assert transcript(run(say="When?")) == ["When?", "It was sent on Tuesday."]
+
+        ledger = tmp_path / "ledger"
+        paying = Reply(tool_calls=[("pay", {"ledger": str(ledger)})])
+        provider.on(
+            "support", lambda asked: Raw(400, {"error": {"message": "no"}}) if after_a_tool(asked) else paying
+        )
+        assert run(say="Pay.")["last"]["type"] == "RUN_ERROR"
+        provider.on("support", lambda _: "Paid.")
+        assert transcript(run())[-2:] == ["paid", "Paid."]
+    assert ledger.read_text() == "paid\n" and len(tenant.runs()) == 2
+
+
+def test_over_ag_ui_a_workflow_asks_and_nothing_private_is_served(server, key):
+    with ag_ui(server, key, "ask_name") as run:
+        asked = run()
+        assert asked["last"]["outcome"]["interrupts"][0]["message"] == "What is your name?"
+        assert run(resume=answering(asked, {"text": "Ada"}))["last"]["result"] == "Ada"
+    with ag_ui(server, key, "secret") as run:
+        for fail in (False, True):
+            done = run(forwardedProps={"inputs": {"fail": fail}})
+            assert done["last"]["type"] == "RUN_ERROR" and SECRET not in json.dumps(done)
+
+
+def test_only_listed_sites_may_call_and_only_the_visitors_routes(server, key):
+    def allowed(origin, path):
+        asking = {
+            "Access-Control-Request-Method": "POST",
+            "Access-Control-Request-Headers": "authorization,content-type",
+        }
+        reply = server.call(None, "OPTIONS", path, headers={"Origin": origin} | asking)
+        return reply.is_success and reply.headers["access-control-allow-origin"] == origin
+
+    assert allowed(SHOP, "/ag-ui/support") and allowed(SHOP, "/chat/support/turns")
+    assert not any(allowed(SHOP, path) for path in ("/runs", "/mcp", "/chat/support/links"))
+    assert not allowed("https://other.example", "/ag-ui/support")
+    refused = server.call("wrong", "POST", "/chat/support/stop", headers={"Origin": SHOP})
+    assert (refused.status_code, refused.headers["access-control-allow-origin"]) == (401, SHOP)

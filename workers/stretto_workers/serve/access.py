@@ -16,6 +16,7 @@ from stretto.client.run import Run
 from stretto.errors import RunNotFound
 from stretto.ledger.accounts.tenants import name_of
 from stretto_workers.serve.backend import Backend
+from stretto_workers.serve.origins import is_invited
 
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
@@ -74,12 +75,13 @@ def check_local(request: Request) -> None:
     headers = request.headers
     host = re.sub(r":\d+\Z", "", headers.get("host", "")).strip("[]")
     own_origin = f"{request.scope['scheme']}://{headers.get('host')}"
+    foreign = headers.get("origin", own_origin) != own_origin
+    foreign |= headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
     if (
         not (request.client and is_loopback(request.client.host) and is_loopback(host))
         or "forwarded" in headers
         or "x-forwarded-for" in headers
-        or headers.get("origin", own_origin) != own_origin
-        or headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
+        or (foreign and not is_invited(request.scope, request.app.state.backend.settings.origins))
     ):
         raise HTTPException(
             403,
@@ -96,7 +98,7 @@ async def _exit_stack() -> AsyncIterator[AsyncExitStack]:
 Exit = Annotated[AsyncExitStack, Depends(_exit_stack)]
 
 
-async def _caller(request: Request, bearer: Bearer, exit: Exit) -> Caller:
+async def key_holder(request: Request, bearer: Bearer, exit: Exit) -> Caller:
     backend: Backend = request.app.state.backend
     tenants, key = backend.services.ledger.tenants, bearer.credentials if bearer else ""
     tenant = await run_in_threadpool(tenants.tenant_of, key) if key else None
@@ -110,4 +112,4 @@ async def _caller(request: Request, bearer: Bearer, exit: Exit) -> Caller:
     return Caller(backend, tenant, key, exit)
 
 
-Keyed = Annotated[Caller, Depends(_caller)]
+Keyed = Annotated[Caller, Depends(key_holder)]

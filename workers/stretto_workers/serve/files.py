@@ -39,25 +39,27 @@ class Upload(BaseModel):
     size: int
 
 
-def _owner(caller: Caller, file_id: str) -> str:
+def _owner(caller: Caller, file_id: str, chat: str) -> str:
     """An upload is kept as the blobs of a run that never started, which the workers sweep away in time.
 
-    That run's id comes from the tenant, so that no other can name it.
+    That run's id comes from the tenant, and from a visitor's `chat`, so that no other can name it.
     """
-    return hashlib.sha256(msgspec.json.encode([caller.tenant, file_id])).hexdigest()[:32]
+    return hashlib.sha256(
+        msgspec.json.encode([caller.tenant, file_id, chat] if chat else [caller.tenant, file_id])
+    ).hexdigest()[:32]
 
 
-def _store(caller: Caller, content: IO[bytes], name: str, private: bool) -> Upload:
+def _store(caller: Caller, content: IO[bytes], name: str, private: bool, chat: str) -> Upload:
     file_id = f"file-{secrets.token_hex(12)}"
-    owner = _owner(caller, file_id)
+    owner = _owner(caller, file_id, chat)
     blobs, folder = Uploads(caller.backend.services, owner), artifacts.run_folder(owner)
     stored = artifacts.store(blobs, folder, content, mime_of(name), name=name, private=private)
     blobs.put(f"{folder}/handle", io.BytesIO(msgspec.json.encode(stored.fields())))
     return Upload(id=file_id, name=name, mime=stored.mime, size=stored.size)
 
 
-def _find(caller: Caller, file_id: Any) -> Artifact:
-    blobs, folder = caller.backend.services.blobs, artifacts.run_folder(_owner(caller, file_id))
+def find(caller: Caller, file_id: Any, chat: str = "") -> Artifact:
+    blobs, folder = caller.backend.services.blobs, artifacts.run_folder(_owner(caller, file_id, chat))
     if f"{folder}/handle" not in blobs.list(folder):
         raise HTTPException(404, f"there is no file {file_id!r:.100}, or it has expired. POST it to /files.")
     with blobs.open(f"{folder}/handle") as stream:
@@ -71,7 +73,7 @@ def with_uploads(caller: Caller, value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     if value.keys() == {REFERENCE}:
-        return _find(caller, value[REFERENCE])
+        return find(caller, value[REFERENCE])
     if value.keys() == {"$stored"}:
         return Stored(value["$stored"])
     return {name: with_uploads(caller, part) for name, part in value.items()}
@@ -88,14 +90,16 @@ async def upload(
     return await receive(caller, request, name, private)
 
 
-async def receive(caller: Caller, request: Request, name: str, private: bool = False) -> Upload:
+async def receive(
+    caller: Caller, request: Request, name: str, private: bool = False, chat: str = ""
+) -> Upload:
     if request.headers.get("content-type", "").startswith("multipart/"):
         raise HTTPException(415, "send the file itself as the body, as with curl --data-binary @FILE.")
     caller.hold_stream()
     with caller.admitted(), tempfile.SpooledTemporaryFile(_BLOCK) as content:
         async for block in request.stream():
             await run_in_threadpool(content.write, block)
-        return await run_in_threadpool(_store, caller, content, safe_name(name), private)
+        return await run_in_threadpool(_store, caller, content, safe_name(name), private, chat)
 
 
 @router.get("/runs/{id}/artifacts/{artifact:path}", response_class=Response, responses={200: BINARY})

@@ -70,9 +70,10 @@ def frame(id: str | None, name: str, data: Any) -> bytes:
     return f"{head}event: {name}\ndata: ".encode() + to_json(data) + b"\n\n"
 
 
-def is_over(caller: Caller, view: View, position: str) -> bool:
+def is_over(caller: Caller, view: View, position: str | None) -> bool:
     """Whether a reader at `position` has seen all of a run that has ended."""
-    return view.status() in ENDED and not caller.backend.services.ledger.runs.events(view.id, position)
+    runs = caller.backend.services.ledger.runs
+    return position is not None and view.status() in ENDED and not runs.events(view.id, position)
 
 
 class _Page(NamedTuple):

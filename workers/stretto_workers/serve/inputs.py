@@ -30,8 +30,9 @@ _FORMATS: dict[str, type] = {
 
 def signatures(backend: Backend, structure: Structure) -> list[Signature]:
     """One for each worker that has the workflow. A graph has none, as it declares no types."""
-    is_function = isinstance(structure, PythonWorkflow)
-    return backend.catalogue().signatures(str(structure.function)) if is_function else []
+    if not isinstance(structure, PythonWorkflow):
+        return []
+    return backend.catalogue().signatures(str(structure.function))
 
 
 def check_types(

@@ -25,6 +25,13 @@ class Meter:
             100_000, BURST
         )
         self._streams: collections.Counter[Hashable] = collections.Counter()
+        self._uploads: cachetools.TTLCache[Hashable, list[None]] = cachetools.TTLCache(100_000, 3600)
+
+    def count_upload(self, caller: Hashable, most: int) -> None:
+        """In the hour from the caller's first."""
+        if len(made := self._uploads.setdefault(caller, [])) >= most:
+            raise HTTPException(429, f"the limit is {most} files an hour. Try again later.")
+        made.append(None)
 
     def count_request(self, caller: Hashable, rate: int) -> None:
         now = time.monotonic()

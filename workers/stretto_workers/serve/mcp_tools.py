@@ -58,9 +58,11 @@ class Exchange(Response):
         required, optional, count = needs_of(backend.prepare(structure).graph.structure)
         args = ["input"] if count == 1 else [f"input_{place}" for place in range(1, count + 1)]
         args = [f"{each}_" if each in (*required, *optional) else each for each in args]
-        fields = {each: {"type": "string"} for each in args} | {each: {} for each in (*required, *optional)}
+        fields = {each: {"type": "string"} if each in args else {} for each in (*args, *required, *optional)}
         schema = {"type": "object", "properties": fields, "required": [*args, *required]}
-        description = f'Ask the agent "{name}".' if isinstance(structure, Agent) else f'Run "{name}".'
+        description = f'Run "{name}".'
+        if isinstance(structure, Agent):
+            description = structure.description or f'Ask the agent "{name}".'
         for signature in inputs.signatures(backend, structure)[:1]:
             description, schema = signature.description or description, signature.schema or schema
         return types.Tool(name=_tool_name(name), description=description, input_schema=schema), args

@@ -66,6 +66,12 @@ class Answer(Strict):
             run.reject(question, self.reason, by=by)
 
 
+class Message(Strict):
+    text: str
+    task: str | None = None
+    key: str | None = None
+
+
 class Needs(BaseModel):
     required: list[str]
     optional: list[str]
@@ -161,7 +167,7 @@ async def get_run(caller: Keyed, id: str, request: Request, wait: Wait = 0) -> R
 async def events(caller: Keyed, id: str, last_event_id: LastEventId = None) -> Response:
     """Server-sent events, from the start or from past `Last-Event-ID`, until the run ends."""
     view = _view(caller, await run_in_threadpool(caller.run, id))
-    if last_event_id and await run_in_threadpool(following.is_over, caller, view, last_event_id):
+    if await run_in_threadpool(following.is_over, caller, view, last_event_id):
         return Response(status_code=204)  # which tells an EventSource not to come back
     caller.hold_stream()
 
@@ -187,6 +193,12 @@ def resume(caller: Keyed, id: str) -> Response:
 @router.post("/runs/{id}/answers/{question}", status_code=204)
 def answer(caller: Keyed, id: str, question: str, given: Answer) -> None:
     given.give(caller.run(id), question, caller.name)
+
+
+@router.post("/runs/{id}/messages", status_code=204)
+def send(caller: Keyed, id: str, given: Message) -> None:
+    """Add a message before the running agent's next model call. The same `key` again does nothing."""
+    caller.run(id).send(given.text, task=given.task, key=given.key)
 
 
 @router.post("/runs/{id}/signals/{name:path}", status_code=204)

@@ -1,11 +1,13 @@
 """The shapes in which a run is served. What goes into them is decided in `stretto.views`."""
 
+import itertools
 from typing import Any, Literal
 
 import msgspec
 from fastapi import HTTPException
 from pydantic import BaseModel
 
+from stretto.client.events import decode_event
 from stretto.client.usage import Usage, read_usage, total
 from stretto.ledger.runs.reads import tags_of
 from stretto.ledger.schema.rows import Marked
@@ -89,7 +91,7 @@ class View(run.View):
             **dict(self.summary(status)),
             result=result.value,
             withheld=result.private,
-            error=error and RunError(**msgspec.structs.asdict(error)),
+            error=RunError(**msgspec.structs.asdict(error)) if error else None,
             usage=RunUsage(**msgspec.structs.asdict(self.usage())),
             questions=[OpenQuestion(**msgspec.structs.asdict(each)) for each in self.questions()],
         )
@@ -106,8 +108,15 @@ class View(run.View):
             raise HTTPException(403, f"the result of run {self.id} is private, and is not served.")
         return result.value
 
+    def has_asked(self, question: str) -> bool:
+        if any(row.id == question for row in self._runs.questions(self.id)):
+            return True
+        asked = (decode_event(each) for each in self._runs.all_events(self.id) if each.type == "question")
+        return any(event.data["id"] == question for event in asked)
+
     def usage(self) -> Usage:
         return total(used for step in read_usage(self._services, self.id).values() for used in step.values())
 
     def artifact(self, namespace: str) -> Artifact | None:
-        return next((each for each in self.artifacts() if each.namespace == namespace), None)
+        files = itertools.chain(self.artifacts(), self.attachments())
+        return next((each for each in files if each.namespace == namespace), None)

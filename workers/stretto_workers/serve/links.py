@@ -1,0 +1,55 @@
+"""Making links, for visitors who must never have the tenant's key."""
+
+import secrets
+import time
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Request
+from pydantic import BaseModel, Field
+
+from stretto.client.options import checked_tags
+from stretto.definitions.prompt import Agent
+from stretto.graph.catalogue import Catalogue
+from stretto.ledger.accounts.tenants import Link
+from stretto_workers.serve.access import Keyed
+from stretto_workers.serve.files import with_uploads
+from stretto_workers.serve.inputs import check_types
+from stretto_workers.serve.limits import LimitedRoute
+from stretto_workers.serve.runs import Strict
+from stretto_workers.serve.threads import TAG, Thread
+
+MAX_LINK_SECONDS = 30 * 24 * 3600
+
+router = APIRouter(route_class=LimitedRoute, tags=["chat"])
+
+
+class LinkRequest(Strict):
+    conversation: Annotated[str | None, Field(pattern=r"^[A-Za-z0-9_.:@-]{1,200}$")] = None
+    inputs: dict[str, Any] = {}
+    tags: dict[str, str] = {}
+    expires_in: Annotated[int, Field(ge=1, le=MAX_LINK_SECONDS)] = 3600
+    may_approve: bool = False
+
+
+class NewLink(BaseModel):
+    url: str
+    token: str
+    conversation: str
+    expires: float
+
+
+@router.post("/chat/{structure}/links", status_code=201)
+def make_link(caller: Keyed, structure: str, request: Request, given: LinkRequest | None = None) -> NewLink:
+    """A link to one conversation."""
+    given = given or LinkRequest()
+    conversation = given.conversation or f"chat-{secrets.token_hex(12)}"
+    definition = Thread(caller, structure, conversation, given.inputs, given.tags).definition()
+    caller.backend.prepare(definition).check(given.inputs, int(isinstance(definition, Agent)), Catalogue())
+    check_types(caller.backend, definition, with_uploads(caller, given.inputs), ())
+    token, tags = secrets.token_urlsafe(32), checked_tags(given.tags | {TAG: conversation})
+    link = Link(caller.tenant, structure, conversation, given.inputs, tags, given.may_approve)
+    caller.backend.services.ledger.tenants.add_link(token, link, caller.secret, given.expires_in)
+    page = str(request.url.replace(query="")).removesuffix("/links")
+    expires = time.time() + given.expires_in
+    # A browser sends the fragment to nobody, so the token is in no log.
+    return NewLink(url=f"{page}#{token}", token=token, conversation=conversation, expires=expires)
