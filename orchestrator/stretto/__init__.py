@@ -53,6 +53,7 @@ from stretto.definitions.waiting import SignalTask, SleepTask
 from stretto.durable.context import AsyncContext, Context
 from stretto.errors import (
     AnswerRefused,
+    Cancelled,
     ClusterError,
     DefinitionError,
     FatalError,
@@ -95,6 +96,7 @@ __all__ = [
     "Blocker",
     "BranchTask",
     "Budget",
+    "Cancelled",
     "ChatAlias",
     "ChatbotTask",
     "Client",

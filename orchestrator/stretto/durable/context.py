@@ -1,18 +1,19 @@
 """The calls that make a function durable."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from types import UnionType
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, NoReturn, ParamSpec, TypeVar, overload
 
+from stretto.definitions.approvals import Audience
 from stretto.definitions.base import Result, Runnable, Structure, Task
 from stretto.definitions.code import BaseContext
 from stretto.definitions.python import PythonWorkflow
-from stretto.durable import session as sessions
-from stretto.durable.requests import Requests, StepFunction
-from stretto.durable.session import Origin, Session, Steps
 from stretto.errors import DefinitionError
+
+if TYPE_CHECKING:  # asyncio is slow to import
+    from stretto.durable.caller import Caller
+    from stretto.durable.session import Session
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -24,58 +25,40 @@ Shape = Mapping[str, Any] | UnionType  # a schema that names no one class
 
 @dataclasses.dataclass(frozen=True)
 class Gateway:
-    """An OpenAI-compatible endpoint, whose key works until the function returns or lets go of its worker."""
+    """An OpenAI-compatible endpoint, whose key works until the function returns or is put out of memory."""
 
     url: str
     key: str = dataclasses.field(repr=False)
 
-
-async def _awaiting(steps: Steps[T]) -> T:
-    from stretto.durable import asynchronous  # asyncio is slow to import
-
-    return await asynchronous.run(steps)
+    @property
+    def anthropic_url(self) -> str:
+        """The base URL for Anthropic's clients, which add the version themselves."""
+        return self.url.removesuffix("/v1")
 
 
 @dataclasses.dataclass
 class _Durable(BaseContext):
-    _session: Session | None = dataclasses.field(default=None, repr=False, compare=False, kw_only=True)
+    _session: "Session | None" = dataclasses.field(default=None, repr=False, compare=False, kw_only=True)
     _owner: str = dataclasses.field(default="", repr=False, compare=False, kw_only=True)
 
     @property
-    def _live(self) -> Session:
+    def _calls(self) -> "Caller":
+        from stretto.durable.caller import Caller
+
         if self._session is None:
             raise DefinitionError("this Context belongs to no step. Run the function through a Client.")
-        return self._session
-
-    def _requests(self, awaited: bool) -> Requests:
-        return Requests(self._live, Origin(awaited, self._owner))
+        return Caller(self._session, self)
 
     @property
     def gateway(self) -> Gateway:
         """A request's `model` is an alias. Each is journalled, and passes the budget, limits and privacy check."""
-        return Gateway(*self._live.gateway())
+        return Gateway(*self._calls.session.gateway())
 
-    def _step(self, target: StepFunction, awaited: bool) -> Any:
-        requests = self._requests(awaited)
-
-        def inner(key: str) -> BaseContext:
-            given = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-            given["_owner"] = key
-            given["idempotency_key"] = f"{self.idempotency_key.partition('#')[0]}#{key}"
-            return (AsyncContext if target.is_async else Context)(**given)
-
-        def direct(*args: Any, **kwargs: Any) -> Any:
-            return sessions.run(requests.step(target, args, kwargs, inner))
-
-        async def awaiting(*args: Any, **kwargs: Any) -> Any:
-            return await _awaiting(requests.step(target, args, kwargs, inner))
-
-        wrapper = functools.update_wrapper(awaiting if awaited else direct, target.function, updated=())
-        vars(wrapper)["__signature__"] = target.signature
-        if target.context:
-            hidden = target.context[0]
-            wrapper.__annotations__ = {n: hint for n, hint in wrapper.__annotations__.items() if n != hidden}
-        return wrapper
+    def _inside(self, key: str, first: str, awaited: bool) -> BaseContext:
+        """The Context of the step `key`. All its tries have the idempotency key of the `first`."""
+        given = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        given |= {"_owner": key, "idempotency_key": f"{self.idempotency_key.partition('#')[0]}#{first}"}
+        return (AsyncContext if awaited else Context)(**given)
 
 
 class Context(_Durable):
@@ -105,9 +88,7 @@ class Context(_Durable):
         timeout: float | None = None,
     ) -> Callable[..., Any]:
         """`function` with its results journalled. With `pool`, a registered one runs there as its own step."""
-        target = StepFunction(function, pool, retries, timeout)
-        wrapper: Callable[..., Any] = self._step(target, target.is_async)
-        return wrapper
+        return self._calls.step(function, pool, retries, timeout, awaited=False)
 
     @overload
     def prompt(self, text: str, output: None = None, **options: Any) -> str: ...
@@ -117,7 +98,7 @@ class Context(_Durable):
     def prompt(self, text: str, output: Shape, **options: Any) -> Any: ...
     def prompt(self, text: str, output: Any = None, **options: Any) -> Any:
         """One PromptTask, with its `options`. The text is never a template."""
-        return sessions.run(self._requests(False).prompt(text, output, options))
+        return self._calls.direct(lambda calls: calls.prompt(text, output, options))
 
     def run(
         self,
@@ -126,7 +107,7 @@ class Context(_Durable):
         args: Sequence[Any] = (),
     ) -> Result:
         """Run it inside this run, on its own pools."""
-        return sessions.run(self._requests(False).run(task_or_structure, inputs, args))
+        return self._calls.direct(lambda calls: calls.run(task_or_structure, inputs, args))
 
     @overload
     def map(
@@ -171,10 +152,10 @@ class Context(_Durable):
     ) -> Any:
         """A MapTask. A registered function, or a structure, gets each item as its first argument."""
         options = {"concurrency": concurrency, "on_error": on_error, "max_failures": max_failures}
-        return sessions.run(self._requests(False).map(function_or_structure, items, pool, options))
+        return self._calls.direct(lambda calls: calls.map(function_or_structure, items, pool, options))
 
     def sleep(self, seconds: float) -> None:
-        sessions.run(self._requests(False).sleep(seconds))
+        self._calls.direct(lambda calls: calls.sleep(seconds))
 
     @overload
     def wait(self, name: str, schema: type[T], timeout: float | None = None) -> T: ...
@@ -182,11 +163,39 @@ class Context(_Durable):
     def wait(self, name: str, schema: Shape | None = None, timeout: float | None = None) -> Any: ...
     def wait(self, name: str, schema: Any = None, timeout: float | None = None) -> Any:
         """The value of the next `run.signal(name, value)`, or TimeoutError."""
-        return sessions.run(self._requests(False).wait(name, schema, timeout))
+        return self._calls.direct(lambda calls: calls.wait(name, schema, timeout))
 
-    def ask(self, prompt: str, timeout: float | None = None) -> str:
+    def ask(self, prompt: str, timeout: float | None = None, *, to: Audience = "staff") -> str:
         """A person's answer, or TimeoutError."""
-        return sessions.run(self._requests(False).ask(prompt, timeout))
+        return self._calls.direct(lambda calls: calls.ask(prompt, timeout, to))
+
+    def first(self, **branches: Callable[[], Any]) -> tuple[str, Any]:
+        """The name and the result of the first branch to end. The others get Cancelled at their open calls."""
+        return self._calls.first(branches)
+
+    def start(
+        self,
+        structure: Task | Runnable[Any] | str,
+        inputs: Mapping[str, Any] | None = None,
+        args: Sequence[Any] = (),
+        *,
+        lock: str | None = None,
+    ) -> str:
+        """The id of a run of its own, with this run's tenant, tags and budget. It is not waited for."""
+        return self._calls.direct(lambda calls: calls.start(structure, inputs, args, lock))
+
+    def restart(self, *args: Any, **inputs: Any) -> NoReturn:
+        """The same run starts afresh with these inputs. It keeps its id, lock, spending and unread signals."""
+        self._calls.direct(lambda calls: calls.restart(args, inputs))
+        raise AssertionError("a restart has no outcome")
+
+    def changed(self, name: str) -> bool:
+        """True, but in a run that had passed this place before the code had the change."""
+        return self._calls.direct(lambda calls: calls.changed(name))
+
+    def set_state(self, **state: Any) -> None:
+        """Set these keys of what `run.state()` gives."""
+        self._calls.set_state(state)
 
 
 class AsyncContext(_Durable):
@@ -232,8 +241,7 @@ class AsyncContext(_Durable):
         timeout: float | None = None,
     ) -> Callable[..., Any]:
         """As on Context. A function that is not async runs in a thread."""
-        wrapper: Callable[..., Any] = self._step(StepFunction(function, pool, retries, timeout), True)
-        return wrapper
+        return self._calls.step(function, pool, retries, timeout, awaited=True)
 
     @overload
     async def prompt(self, text: str, output: None = None, **options: Any) -> str: ...
@@ -242,7 +250,7 @@ class AsyncContext(_Durable):
     @overload
     async def prompt(self, text: str, output: Shape, **options: Any) -> Any: ...
     async def prompt(self, text: str, output: Any = None, **options: Any) -> Any:
-        return await _awaiting(self._requests(True).prompt(text, output, options))
+        return await self._calls.awaited(lambda calls: calls.prompt(text, output, options))
 
     async def run(
         self,
@@ -250,7 +258,7 @@ class AsyncContext(_Durable):
         inputs: Mapping[str, Any] | None = None,
         args: Sequence[Any] = (),
     ) -> Result:
-        return await _awaiting(self._requests(True).run(task_or_structure, inputs, args))
+        return await self._calls.awaited(lambda calls: calls.run(task_or_structure, inputs, args))
 
     @overload
     async def map(
@@ -294,17 +302,41 @@ class AsyncContext(_Durable):
         max_failures: float | None = None,
     ) -> Any:
         options = {"concurrency": concurrency, "on_error": on_error, "max_failures": max_failures}
-        return await _awaiting(self._requests(True).map(function_or_structure, items, pool, options))
+        return await self._calls.awaited(lambda calls: calls.map(function_or_structure, items, pool, options))
 
     async def sleep(self, seconds: float) -> None:
-        await _awaiting(self._requests(True).sleep(seconds))
+        await self._calls.awaited(lambda calls: calls.sleep(seconds))
 
     @overload
     async def wait(self, name: str, schema: type[T], timeout: float | None = None) -> T: ...
     @overload
     async def wait(self, name: str, schema: Shape | None = None, timeout: float | None = None) -> Any: ...
     async def wait(self, name: str, schema: Any = None, timeout: float | None = None) -> Any:
-        return await _awaiting(self._requests(True).wait(name, schema, timeout))
+        return await self._calls.awaited(lambda calls: calls.wait(name, schema, timeout))
 
-    async def ask(self, prompt: str, timeout: float | None = None) -> str:
-        return await _awaiting(self._requests(True).ask(prompt, timeout))
+    async def ask(self, prompt: str, timeout: float | None = None, *, to: Audience = "staff") -> str:
+        return await self._calls.awaited(lambda calls: calls.ask(prompt, timeout, to))
+
+    async def first(self, **branches: Callable[[], Any] | Awaitable[Any]) -> tuple[str, Any]:
+        """As on Context. A branch may also be an awaitable, and those that lose get asyncio's own cancel."""
+        return await self._calls.first_async(branches)
+
+    async def start(
+        self,
+        structure: Task | Runnable[Any] | str,
+        inputs: Mapping[str, Any] | None = None,
+        args: Sequence[Any] = (),
+        *,
+        lock: str | None = None,
+    ) -> str:
+        return await self._calls.awaited(lambda calls: calls.start(structure, inputs, args, lock))
+
+    async def restart(self, *args: Any, **inputs: Any) -> NoReturn:
+        await self._calls.awaited(lambda calls: calls.restart(args, inputs))
+        raise AssertionError("a restart has no outcome")
+
+    async def changed(self, name: str) -> bool:
+        return await self._calls.awaited(lambda calls: calls.changed(name))
+
+    async def set_state(self, **state: Any) -> None:
+        self._calls.set_state(state)

@@ -6,41 +6,88 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+from stretto.durable import likeness
+from stretto.durable.likeness import is_storable
 from stretto.errors import StepFailed
-from stretto_drivers.errors import StrettoError
-from stretto_memory import values
+
+MOST_CAUSES = 4
 
 _TIMEOUTS = ("TaskTimeout", "WaitTimeout")
+_VALIDATION_ERRORS = ("pydantic_core._pydantic_core.ValidationError", "pydantic_core.ValidationError")
 
 
 def _name(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
-def is_storable(value: Any) -> bool:
-    try:
-        values.encode(value)
-    except StrettoError:
-        return False
-    return True
-
-
-def describe(error: Exception) -> dict[str, Any]:
-    """Its classes' names, its text, and whichever of its arguments and attributes can be stored."""
+def describe(error: BaseException, depth: int = 0) -> dict[str, Any]:
+    """Its classes' names, its text, its arguments and attributes, and the errors that it holds or came from."""
     arguments = error.__reduce__()[1] if isinstance(error, OSError) else error.args  # with the file's name
-    return {
+    attributes = dict(vars(error))
+    if isinstance(error, ImportError | AttributeError | NameError):
+        attributes["name"] = error.name
+    described = {
         "classes": [_name(kind) for kind in type(error).__mro__],
         "message": str(error),
         "args": list(arguments) if is_storable(arguments) else [str(error)],
-        "attributes": {name: part for name, part in vars(error).items() if is_storable(part)},
+        "attributes": {name: part for name, part in attributes.items() if is_storable(part)},
+        "others": {name: likeness.of(part) for name, part in attributes.items() if not is_storable(part)},
     }
+    if isinstance(error, BaseExceptionGroup):
+        described |= {"args": [error.message], "held": [describe(each, depth) for each in error.exceptions]}
+    if _name(type(error)) in _VALIDATION_ERRORS:
+        described["invalid"] = _problems(error)
+    if isinstance(error.__cause__, Exception) and depth < MOST_CAUSES:
+        described["cause"] = describe(error.__cause__, depth + 1)
+    return described
 
 
-def rebuild(described: dict[str, Any]) -> Exception:
-    """An error of the nearest class that is loaded here. Nothing is imported, and no constructor runs."""
+def _problems(error: Any) -> list[Any]:
+    def stored(problem: dict[str, Any]) -> dict[str, Any]:
+        context = {
+            name: part if is_storable(part) else str(part) for name, part in problem.get("ctx", {}).items()
+        }
+        given = problem["input"] if is_storable(problem["input"]) else repr(problem["input"])
+        return problem | {"input": given} | ({"ctx": context} if context else {})
+
+    return [error.title, list(map(stored, error.errors(include_url=False)))]
+
+
+def _validation_error(title: str, problems: list[dict[str, Any]]) -> Exception:
+    """pydantic's class has no subclasses, and no attributes to set."""
+    from pydantic_core import PydanticCustomError, ValidationError
+
+    def line(problem: dict[str, Any]) -> Any:
+        known: Any = {name: part for name, part in problem.items() if name != "msg"}
+        with contextlib.suppress(Exception):
+            if ValidationError.from_exception_data(title, [known]).errors()[0]["msg"] == problem["msg"]:
+                return known
+        return known | {"type": PydanticCustomError(problem["type"], problem["msg"], problem.get("ctx"))}
+
+    return ValidationError.from_exception_data(title, list(map(line, problems)))
+
+
+def rebuild(described: dict[str, Any], original: BaseException | None = None) -> Exception:
+    """An error of the nearest class that is loaded here. No constructor of a user's or a library's runs.
+
+    The first execution gets the same, or the two could part ways. Of its `original` it keeps the traceback.
+    """
     if "task" in described:
         return _failed_step(**described)
-    loaded = {_name(kind): kind for kind in _family(Exception)}
+    error = (
+        _validation_error(*described["invalid"]) if "invalid" in described else _nearest(described, original)
+    )
+    if "cause" in described:
+        error.__cause__ = rebuild(described["cause"], original and original.__cause__)
+    if original is not None:
+        error.__context__, error.__suppress_context__ = original.__context__, original.__suppress_context__
+        error.__traceback__ = original.__traceback__
+    return error
+
+
+def _nearest(described: dict[str, Any], original: BaseException | None) -> Exception:
+    family = type(original).__mro__[:-2] if original is not None else _family(Exception)
+    loaded = {_name(kind): kind for kind in family if issubclass(kind, Exception)}
     classes, message = described["classes"], described["message"]
     kind: Any
     for kind in (loaded[name] for name in classes if name in loaded):
@@ -53,20 +100,27 @@ def rebuild(described: dict[str, Any]) -> Exception:
     return Exception(message)
 
 
-def is_same(original: Exception, rebuilt: Exception) -> bool:
-    return type(original) is type(rebuilt) and vars(original).keys() == vars(rebuilt).keys()
-
-
 def _says(error: Exception, message: str) -> bool:
-    with contextlib.suppress(AttributeError):
+    with contextlib.suppress(Exception):
         return str(error) == message
     return False
 
 
 def _instance(kind: type[Exception], described: dict[str, Any]) -> Exception:
-    error = kind.__new__(kind, *described["args"])
-    error.args = error.args or tuple(described["args"])
-    vars(error).update(described["attributes"])
+    arguments = described["args"]
+    if "held" in described:
+        arguments = [*arguments, [rebuild(each) for each in described["held"]]]
+    builtin: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    error: Exception = builtin.__new__(kind, *arguments)
+    with contextlib.suppress(TypeError):  # it sets such attributes as `errno` and `start`
+        builtin.__init__(error, *arguments)
+    error.args = error.args or tuple(arguments)
+    others = {name: likeness.rebuild(part) for name, part in described.get("others", {}).items()}
+    for name, part in (described["attributes"] | others).items():
+        if name == "name" and isinstance(error, ImportError | AttributeError | NameError):
+            error.name = part
+        else:
+            vars(error)[name] = part
     return error
 
 

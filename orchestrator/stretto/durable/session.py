@@ -1,38 +1,29 @@
-"""One execution of a function: it numbers the calls, and carries each to the worker and back.
+"""One execution of a function: it carries the calls to the worker, and hands out their outcomes one at a time.
 
-A call is written once, as a generator of the things that it must wait for. `run` waits for them in the
-calling thread, and `stretto.durable.asynchronous.run` on an event loop.
+A call is written once, as a generator that yields its `Ticket` whenever it must wait for an order. `run` waits in
+the calling thread, and `run_async` on an event loop.
 """
 
+import asyncio
 import collections
 import contextlib
 import contextvars
-import functools
 import hashlib
-import sys
+import itertools
 import threading
-import time
 from collections.abc import Callable, Coroutine, Generator, Iterator
-from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
-from stretto.durable import failures
-from stretto.durable.protocol import Call, Caller, Host, Kind, Reply, Suspended
-from stretto.errors import DefinitionError
-from stretto_memory import values
+from stretto.durable import branches, failures, hooks
+from stretto.durable.branches import Branch, Tree
+from stretto.durable.protocol import Call, Host, Kind, Message, Order, Rest, Suspended
+from stretto.durable.rest import Watcher
+from stretto.errors import Cancelled
 
 T = TypeVar("T")
 
-FIRST_POLL, LAST_POLL = 0.004, 0.1  # seconds
-DRAIN = 30  # seconds that steps in flight get to reach the journal, once their function has ended
-
-
-class Work(NamedTuple):
-    """A user's function, to run in place."""
-
-    function: Callable[[], Any]
-    timeout: float | None
-    name: str
+FIRST_LOOK, LAST_LOOK = 0.0002, 0.02  # seconds between looks at a function that is busy
+_EFFECTS = ("step", "run", "map", "start")
 
 
 class Origin(NamedTuple):
@@ -42,226 +33,355 @@ class Origin(NamedTuple):
     owner: str  # the key of the step whose Context it is made on, or "" for the function's own
 
 
-# Each is something to wait for: a number of seconds, a user's function, or a request to the worker.
-Steps = Generator[float | Work | Callable[[], Any], Any, T]
+class Ticket:
+    """An open call."""
 
-_inside: contextvars.ContextVar[tuple["Session", str] | None] = contextvars.ContextVar("inside", default=None)
+    def __init__(self, number: int, branch: Branch, awaited: bool) -> None:
+        self.number, self.branch = number, branch
+        self.loop = asyncio._get_running_loop()
+        self.thread = None if awaited else threading.current_thread()
+        self.orders: collections.deque[Order] = collections.deque()
+        self.wake: Callable[[], object] = lambda: None
+        self.inner: Branch | None = None  # the branch of its function, once that runs in place
+        self.interrupt: Callable[[], object] = lambda: None
 
 
-def identity_of(value: Any) -> bytes:
-    """Raises StrettoError for what cannot be stored, whose repr may differ in each process."""
-    values.encode(value)
-    return values.identity(value)
-
-
-def running_loop() -> Any:
-    asyncio = sys.modules.get("asyncio")  # slow to import, and no loop runs without it
-    return asyncio and asyncio._get_running_loop()
+Steps = Generator[Ticket, None, T]
 
 
 class Session:
-    def __init__(self, host: Host) -> None:
-        self.host = host
-        self._thread = threading.get_ident()
-        self._task: Any = None
-        self._counts: collections.Counter[str] = collections.Counter()
-        self._raised: list[tuple[str, Exception]] = []
-        self._in_flight: dict[
-            str, tuple[Any, Any]
-        ] = {}  # by key: its loop, and what its digest could not see
-        self._changed = threading.Condition()
-        self._blocked_in: list[tuple[str, list[threading.Thread]]] = []  # see `_parent`
-        self._used = self._ended = False
+    def __init__(self, host: Host, package: str = "") -> None:
+        self._host = host
+        self.tree = Tree(package)
+        self._root = self.tree.add(Branch(self.tree, None, ""))
+        self._watcher = Watcher(self.tree)
+        self._numbers = itertools.count(1)
+        self._lock = threading.RLock()
+        self._open: dict[int, Ticket] = {}
+        self._outbox: list[Message] = []
+        self._in_calls: dict[threading.Thread, Ticket] = {}
+        self._nesting: set[str] = set()  # the running steps that have made calls
+        self._raised: list[tuple[int, BaseException]] = []
+        self._handling: list[tuple[str, BaseException]] = []  # the steps that were made while handling errors
+        self._turning = threading.Lock()
+        self._poked, self._over = threading.Event(), threading.Event()
+        self._conductor: threading.Thread | None = None
+        self._used = self._stopped = False
+        self._holds: set[object] = set()  # while there is one, the function counts as busy
 
     @contextlib.contextmanager
-    def executing(self) -> Iterator["Session"]:
-        """Around the function, in the thread that calls it."""
-        token, causes = _inside.set((self, "")), []
+    def executing(self, timer: Callable[[float], Any]) -> Iterator["Session"]:
+        """Around the function, in the thread that calls it. `timer` is a durable sleep, for asyncio's own."""
+        hooks.install()
+        self.tree.timer, self.tree.threads[threading.current_thread()] = timer, self._root
+        token, causes = branches.current.set(self._root), []
         try:
             yield self
         except BaseException as error:
             causes = failures.causes(error)
             raise
         finally:
-            _inside.reset(token)
-            self._ended = True
+            branches.current.reset(token)
             if self._used:
-                self.host.leave([key for key, error in self._raised if any(error is c for c in causes)])
-                self._drain()
+                self._leave({id(each) for each in causes})
+            self._obey(Order("over"))
+            self.tree.timer = None
 
-    async def as_main(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """Around an `async def` function, on its loop."""
-        self._task = sys.modules["asyncio"].current_task()
-        _inside.set((self, ""))
-        return await coroutine
+    def _leave(self, causes: set[int]) -> None:
+        failed = [number for number, error in self._raised if id(error) in causes]
+        undone = [name for name, error in self._handling if id(error) in causes]
+        self.tree.threads.pop(threading.current_thread(), None)
+        self.tree.remove(self._root)
+        self._holds.discard(self._root)
+        self.post("leave", failed, undone, poke=False)
+        with self._turning:
+            self._turn()
+        if not self._over.is_set():
+            self.poke()
+            self._over.wait()
 
-    def _drain(self) -> None:
-        deadline = time.monotonic() + DRAIN
-        with self._changed:
-            while time.monotonic() < deadline and any(
-                loop is None or loop.is_running() for loop, _ in self._in_flight.values()
-            ):
-                self._changed.wait(0.05)
+    def as_main(self, coroutine: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
+        """Around an `async def` function. The calling thread only waits for it, and is no branch."""
+        self.tree.threads.pop(threading.current_thread(), None)
+        branches.current.set(None)
+
+        async def main() -> T:
+            self._root.task = asyncio.current_task()
+            self.tree.loops[asyncio.get_running_loop()] = threading.current_thread()
+            branches.current.set(self._root)
+            try:
+                return await coroutine
+            finally:
+                self._holds.add(self._root)  # until it has left
+
+        return main()
 
     def gateway(self) -> tuple[str, str]:
         self._use()
-        return self.host.gateway()
+        self.poke()
+        return self._host.gateway()
 
     def _use(self) -> None:
-        if self._ended:
-            raise Suspended("the function that this Context belongs to has ended")
-        self._used = True
+        if self._stopped:
+            raise Suspended("this execution of the function is over")
+        if not self._used:
+            self._used = True
+            self._host.connect(self.poke)
 
-    def _caller(self, awaited: bool) -> Caller:
-        if not running_loop():
-            return "main" if threading.get_ident() == self._thread else "other"
-        if not awaited:
-            return "blocking"
-        return "task" if sys.modules["asyncio"].current_task() is self._task else "other"
-
-    def _parent(self, owner: str) -> str:
-        """The key of the step that this call is made in. A plain thread inherits no context variable."""
-        inside = _inside.get()
-        if inside and inside[0] is self:
-            return inside[1]
-        # While the function's own thread is in a step, a new thread can only come from that step.
-        thread = threading.current_thread()
-        return owner or next((key for key, older in self._blocked_in[::-1] if thread not in older), "")
-
-    def new_call(self, kind: Kind, name: str, identity: bytes, origin: Origin) -> Call:
-        self._use()
-        parent = self._parent(origin.owner)
-        digest = hashlib.sha256(f"{parent} {kind} {name!a} ".encode() + identity).hexdigest()[:20]
-        with self._changed:
-            self._counts[digest] += 1
-            return Call(f"{digest}-{self._counts[digest]}", kind, name, self._caller(origin.awaited), parent)
-
-    def remote(self, kind: Kind, name: str, request: dict[str, Any], origin: Origin) -> Steps[Any]:
-        """A call that the worker carries out."""
-        call = self.new_call(kind, name, identity_of(request), origin)
-        return self._outcome(call, (yield from self._begin(call, request)))
-
-    def local(self, call: Call, work: Work, unseen: Any, awaited: bool) -> Steps[Any]:
-        """Do `work`, unless the journal has it. `unseen` is what the call's key could not take into account."""
-        with self._flying(call, unseen, awaited):
-            reply = yield from self._begin(call, None)
-            if reply[0] != "go":
-                return self._outcome(call, reply)
-            token, value, original = _inside.set((self, call.key)), None, None
-            try:
-                value = values.encode((yield work))
-            except Exception as error:
-                original = error
-            except BaseException:
-                self.host.abandon(call.key)
-                raise
-            finally:
-                with contextlib.suppress(ValueError):  # a task that was dropped is closed from elsewhere
-                    _inside.reset(token)
-            described = None if original is None else failures.describe(original)
-            reply = yield functools.partial(self.host.finish, call.key, value, described)
-            return self._outcome(call, reply, original)
+    def branch(self, owner: str) -> Branch:
+        """The one that this code runs in. A thread that the function did not start has no place."""
+        branch = branches.current.get()
+        return branch if branch and branch.tree is self.tree else Branch(self.tree, None, None, owner)
 
     @contextlib.contextmanager
-    def _flying(self, call: Call, unseen: Any, awaited: bool) -> Iterator[None]:
-        stem = call.key.partition("-")[0]
-        with self._changed:
-            others = self._in_flight.items() if unseen else ()
-            if any(key.startswith(stem) and theirs != unseen for key, (_, theirs) in others):
-                raise DefinitionError(
-                    f"two calls to {call.name} run at once, and differ only in a closure or an object that "
-                    "cannot be stored, so a replay could mix up their results. Pass what differs as arguments."
-                )
-            self._in_flight[call.key] = running_loop() if awaited else None, unseen
-        if call.caller == "main":
-            self._blocked_in.append((call.key, threading.enumerate()))
+    def holding(self) -> Iterator[None]:
+        self._holds.add(hold := object())
         try:
             yield
         finally:
-            if call.caller == "main":
-                self._blocked_in.pop()
-            with self._changed:
-                del self._in_flight[call.key]
-                self._changed.notify_all()
+            self._holds.remove(hold)
+            self.poke()
 
-    def _begin(self, call: Call, request: dict[str, Any] | None) -> Steps[Reply]:
-        pause = FIRST_POLL
+    def is_calling(self, root: Branch) -> bool:
+        with self._lock:
+            return any(root in ticket.branch.lineage() for ticket in reversed(self._open.values()))
+
+    def post(self, *message: Any, poke: bool = True) -> None:
+        with self._lock:
+            self._outbox.append(message)
+        if poke:
+            self.poke()
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._use()
+        self.post("state", state)
+
+    def begin(
+        self, kind: Kind, name: str, identity: bytes, request: Any, origin: Origin, **details: Any
+    ) -> Ticket:
+        branch = self.branch(origin.owner)
+        digest = hashlib.sha256(f"{branch.step} {kind} {name!a} ".encode() + identity).hexdigest()[:20]
+        with self._lock:
+            for each in branch.lineage() if self._stopped else ():
+                each.unwound = True
+            self._use()
+            if branch.lost:
+                branch.lost = False
+                raise Cancelled("another branch came first")
+            ticket, handling = Ticket(next(self._numbers), branch, origin.awaited), branch.error()
+            self._open[ticket.number] = ticket
+            self.tree.count_call(branch, 1)
+            self._nesting.update(each.step for each in branch.lineage() if each.step)
+            if ticket.thread:
+                self.tree.threads[ticket.thread] = branch
+            else:
+                self.tree.loops[ticket.loop] = threading.current_thread()
+            if handling and kind in _EFFECTS and not branch.step:
+                self._handling.append((name, handling))
+            cleaning = branch.told or handling is not None
+            call = Call(
+                ticket.number, digest, kind, name, branch.place, branch.step, cleaning=cleaning, **details
+            )
+            self.post("begin", call, request, poke=False)
+        return ticket
+
+    def next_order(self, ticket: Ticket) -> Steps[Order]:
         try:
-            reply: Reply = yield functools.partial(self.host.begin, call, request)
-            while reply[0] == "hold":
-                yield pause if reply[1] is None else min(reply[1], LAST_POLL)
-                pause = min(2 * pause, LAST_POLL)
-                self._use()
-                reply = yield functools.partial(self.host.poll, call.key)
-        except BaseException:
-            if not self._ended:
-                self.host.abandon(call.key)
+            yield ticket
+        except BaseException:  # its task was cancelled
+            self._abandon(ticket)
             raise
-        return reply
+        return ticket.orders.popleft()
 
-    def _outcome(self, call: Call, reply: Reply, original: Exception | None = None) -> Any:
-        verdict, found = reply
-        if verdict == "value":
-            return found
-        if verdict == "stop":
-            raise Suspended("the step is letting go of its worker")
-        # The first execution gets no more of an error than a replay will, or the two could part ways.
-        error = failures.rebuild(found)
-        if original is not None and failures.is_same(original, error):
-            error = original
-        elif original is not None:
-            error.__cause__ = original
-        self._raised.append((call.key, error))
+    def outcome(self, ticket: Ticket, order: Order, original: Exception | None = None) -> Any:
+        """The value, or else the error, which is the same whether or not there is an `original`."""
+        if order.verdict == "value":
+            return order.found
+        if order.verdict == "stop":
+            raise Suspended("the function is being put out of memory")
+        cancelled = order.verdict == "cancelled"
+        error = Cancelled(order.found) if cancelled else failures.rebuild(order.found, original)
+        self._raised.append((ticket.number, error))
         raise error
 
+    def _close(self, ticket: Ticket) -> bool:
+        if not self._open.pop(ticket.number, None):
+            return False
+        self.tree.count_call(ticket.branch, -1)
+        if ticket.inner:
+            self._nesting.discard(ticket.inner.step)
+        return True
 
-def run(steps: Steps[T]) -> T:
+    def _abandon(self, ticket: Ticket) -> None:
+        with self._lock:
+            if self._close(ticket):
+                ticket.branch.move(ticket.branch.next_place("cancelled"))
+                self.post("abandon", ticket.number)
+                ticket.interrupt()
+                if ticket.inner:
+                    self.cancel(ticket.inner)
+
+    def cancel(self, root: Branch) -> None:
+        """Raise Cancelled at the calls of the threads under `root`, or at the next call of one that is in none."""
+        with self._lock:
+            under = [branch for branch in list(self.tree.live) if root in branch.lineage()]
+            parents = {branch.parent for branch in under}
+            for branch in under:
+                branch.lost = not (branch.calls or branch.task or branch in parents)
+            for ticket in list(self._open.values()):
+                awaited_here = not ticket.thread and root.task  # asyncio cancels it
+                if ticket.number in self._open and ticket.branch in under and not awaited_here:
+                    self._abandon(ticket)
+                    self._give(ticket, Order("cancelled", found="another branch came first"))
+
+    def _give(self, ticket: Ticket, order: Order) -> None:
+        if ticket.thread:
+            self._in_calls.pop(ticket.thread, None)
+        self._watcher.moved(ticket.thread)
+        ticket.orders.append(order)
+        ticket.wake()
+
+    def wait(self, ticket: Ticket) -> None:
+        """In the calling thread, for the ticket's next order."""
+        woken = threading.Event()
+        with self._lock:
+            if ticket.orders:
+                return
+            ticket.wake, self._in_calls[threading.current_thread()] = woken.set, ticket
+        if (
+            len(self.tree.live) == 1 and not ticket.loop
+        ):  # with nothing else to wait for, save the change of thread
+            with self._turning:
+                if not ticket.orders:
+                    self._turn()
+        if not ticket.orders:
+            self.poke()
+            woken.wait()
+
+    def poke(self) -> None:
+        self._poked.set()
+        if self._conductor is None:
+            with self._lock:
+                if self._conductor is None:
+                    self._conductor = threading.Thread(target=self._conduct, name="function", daemon=True)
+                    contextvars.Context().run(self._conductor.start)
+
+    def _conduct(self) -> None:
+        look = FIRST_LOOK
+        while not self._over.is_set():
+            self._poked.clear()
+            with self._turning:
+                rest, pause = self._turn()
+            look = min(2 * look, LAST_LOOK) if rest == "busy" and pause != 0 else FIRST_LOOK
+            if pause != 0:
+                self._poked.wait(look if rest == "busy" else pause)
+
+    def _turn(self) -> tuple[Rest, float | None]:
+        if self._over.is_set():
+            return "idle", 0
+        try:
+            rest = self._rest()
+            with self._lock:
+                messages, self._outbox = self._outbox, []
+            orders, pause = self._host.advance(messages, rest)
+        except BaseException:  # or the function would wait for ever
+            self._obey(Order("over"))
+            raise
+        for order in orders:
+            self._obey(Order(*order))
+        return rest, 0 if orders else pause
+
+    def _rest(self) -> Rest:
+        with self._lock:
+            in_calls, nesting = dict(self._in_calls), set(self._nesting)
+        if self._stopped:
+            return "quiet"
+        motion = "busy" if self._holds else self._watcher.look(in_calls, nesting)
+        if motion != "quiet" or self._holds:
+            return "busy" if self._holds else motion
+        if any(ticket.loop for ticket in in_calls.values()):
+            return "blocking"
+        return "quiet" if self.tree.loose else "idle"
+
+    def _obey(self, order: Order) -> None:
+        if order.verdict in ("stop", "over"):
+            self._stop()
+            if order.verdict == "over":
+                for branch in list(self.tree.live):
+                    if branch.step:
+                        branch.cancel_task()
+                self._over.set()
+                self._poked.set()
+            return
+        with self._lock:
+            if not (ticket := self._open.get(order.number)):
+                return
+            if order.verdict == "interrupt":
+                if not (ticket.inner and ticket.inner.step in self._nesting):  # or its calls meet the cancel
+                    ticket.interrupt()
+                return
+            if order.verdict != "go":
+                self._close(ticket)
+            if order.verdict in ("value", "error", "cancelled"):
+                ticket.branch.move(order.key)
+            if order.verdict == "cancelled":
+                for branch in ticket.branch.lineage():
+                    branch.told = True
+            self._give(ticket, order)
+
+    def _stop(self) -> None:
+        """Unwind every branch. A step that is running in place, and makes no call, gets to reach the journal."""
+        with self._lock:
+            if self._stopped:
+                return
+            self._stopped, tasks = True, {self._root}
+            for ticket in list(self._open.values()):
+                self._close(ticket)
+                for branch in ticket.branch.lineage():
+                    branch.unwound = True
+                if ticket.thread or ticket.branch.step or not ticket.branch.task:
+                    self._give(ticket, Order("stop"))
+                else:
+                    tasks.update(ticket.branch.lineage())
+            for (
+                branch
+            ) in tasks:  # by asyncio's own means, which a framework that waits for its tasks knows of
+                branch.cancel_task()
+
+
+def run(session: Session, steps: Steps[T]) -> T:
     """Carry a call out in this thread."""
-    resume: Callable[[Any], Any] = steps.send
-    given: Any = None
-    while True:
-        try:
-            wanted = resume(given)
-        except StopIteration as done:
-            result: T = done.value
-            return result
-        try:
-            if isinstance(wanted, Work):
-                given = do_work(wanted)
-            elif callable(wanted):
-                given = wanted()
-            else:
-                time.sleep(wanted)
-            resume = steps.send
-        except BaseException as error:
-            resume, given = steps.throw, error
-
-
-def in_thread(function: Callable[[], T]) -> Future[T]:
-    """A thread of its own, which is left behind if it never returns."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
-    return future
-
-
-def timed_out(work: Work) -> TimeoutError:
-    return TimeoutError(f"{work.name} timed out after {work.timeout:g} s. Raise its `timeout`.")
-
-
-def do_work(work: Work) -> Any:
-    if work.timeout is None:
-        return work.function()
-    future = in_thread(work.function)
     try:
-        future.exception(work.timeout)
-    except TimeoutError:
-        raise timed_out(work) from None
-    return future.result()
+        while True:
+            session.wait(next(steps))
+    except StopIteration as done:
+        result: T = done.value
+        return result
+
+
+async def run_async(session: Session, steps: Steps[T]) -> T:
+    """Carry a call out on an event loop, which nothing here blocks."""
+    loop = asyncio.get_running_loop()
+    try:
+        ticket = next(steps)
+        while True:
+            woken = asyncio.Event()
+            ticket.wake = _waker(loop, woken)
+            try:
+                if not ticket.orders:
+                    session.poke()
+                    await woken.wait()
+            except BaseException as error:
+                steps.throw(error)
+            ticket = next(steps)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+
+
+def _waker(loop: asyncio.AbstractEventLoop, woken: asyncio.Event) -> Callable[[], None]:
+    def wake() -> None:
+        with contextlib.suppress(RuntimeError):  # its loop has closed
+            loop.call_soon_threadsafe(woken.set)
+
+    return wake

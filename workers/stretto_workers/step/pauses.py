@@ -26,6 +26,14 @@ class Pause(BaseException):
     seen: int | None = None  # how many arrivals the step has dealt with; by default, those before its claim
 
 
+class Restart(Pause):
+    """Start the run afresh, with these inputs."""
+
+    def __init__(self, inputs: Mapping[str, Any], args: Sequence[Any]) -> None:
+        super().__init__()
+        self.inputs, self.arguments = inputs, args
+
+
 @dataclass
 class Child:
     """A structure to run inside a step."""

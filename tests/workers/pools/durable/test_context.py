@@ -41,6 +41,7 @@ from tests.support.provider import Raw, Reply
 pytestmark = pytest.mark.slow
 
 POOLS = ["prompt", "code"]
+SETTINGS = {"max_waiting": 0}  # so that every wait ends in a replay
 ALIASES = ["judge", "agent", "held", "throttled"]
 everywhere = pytest.mark.parametrize("pool", POOLS)
 
@@ -416,10 +417,10 @@ def test_a_resume_makes_again_only_the_call_that_failed(cluster, client, effects
     run = client.submit(on(pool, saga), {"effects": effects, "nested": nested})
     for _ in range(2):
         with pytest.raises(RunFailed, match="second") as caught:
-            run.resume().result(60)
+            run.resume(force=True).result(60)
         assert caught.value.kind == "KeyError"
     effects.raise_flag("mended")
-    assert run.resume().result(60) == "did ship"
+    assert run.resume(force=True).result(60) == "did ship"
     assert effects.all() == ["reserve", "first", "second", "apologise", "second", "second", "ship"]
     check_run(cluster.redis, run.id)
 
@@ -646,8 +647,10 @@ def test_what_submit_checks_is_checked_at_the_call_and_a_budget_cannot_be_caught
 @stretto.workflow
 async def misusing(context: AsyncContext, how: str) -> None:
     match how:
-        case "closures":
-            await asyncio.gather(*(context.step(lambda n=n: time.sleep(0.2))() for n in range(2)))
+        case "generator":
+            await context.step(sum)(number for number in range(2))
+        case "race":
+            await context.first(soon=5)
         case "called":
             context.step("a result")
         case "unregistered":
@@ -663,7 +666,8 @@ async def misusing(context: AsyncContext, how: str) -> None:
 @pytest.mark.parametrize(
     ("how", "message"),
     [
-        ("closures", "Pass what differs as arguments"),
+        ("generator", "which it would use up"),
+        ("race", 'the branch "soon" of `context.first` is a int'),
         ("called", r"context.step\(function\)\(arguments\)"),
         ("unregistered", "is not registered"),
         ("sleep", "seconds"),
@@ -691,4 +695,4 @@ def test_a_long_sleep_holds_no_worker_and_can_be_cancelled(cluster, client):
     ]
     assert due / 1000 - run.created == pytest.approx(3 * 86400, abs=120)
     run.cancel()
-    assert run.status() == "cancelled"
+    until(lambda: run.status() == "cancelled")

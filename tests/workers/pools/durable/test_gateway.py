@@ -44,7 +44,7 @@ def cluster(request, provider, tmp_path_factory):
         "region": "us-east-1",
         "base_url": provider.origin,
     }
-    with Cluster(tmp_path_factory.mktemp("home"), [request.module], models=models) as running:
+    with Cluster(tmp_path_factory.mktemp("home"), [request.module], models=models, max_waiting=0) as running:
         running.worker("prompt", "code")
         yield running
 

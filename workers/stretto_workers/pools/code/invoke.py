@@ -1,12 +1,12 @@
 """Calling a registered function in this process. Warm processes import this, so it imports little."""
 
+import contextvars
 import inspect
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any
 
 from stretto.definitions import functions, signatures
 from stretto.durable.protocol import Host
-from stretto.durable.session import Session
 from stretto_drivers.abort import Abort
 
 
@@ -21,11 +21,16 @@ def invoke(
 ) -> tuple[Any, str | None]:
     """The function's result, and the `next_task` that it set. `typed` arguments are not converted again.
 
-    `about` gives the fields of a Context, and `host` carries out its calls.
+    `about` gives the fields of a Context, and `host` carries out its calls. The function finds no context
+    variable set, and leaves none behind for the thread's next one.
     """
     function = functions.find(name)
     kind = signatures.parameters_of(function).context_class
-    context = kind and kind(**about(), _session=Session(host))
+    context = None
+    if kind:
+        from stretto.durable.session import Session  # asyncio is slow to import
+
+        context = kind(**about(), _session=Session(host, function.__module__.partition(".")[0]))
     if not typed:
         leading, rest = signatures.by_name(function, positional)
         converted = signatures.from_values(function, {**leading, **named})
@@ -39,12 +44,15 @@ def invoke(
             signatures.check_arguments(name, function, args, kwargs)
             raise
 
-    if context is None:
-        return finished(call(), abort), None
-    with context._session.executing() as session:
-        result = call()
-        result = finished(session.as_main(result) if inspect.iscoroutine(result) else result, abort)
-    return result, context.next_task
+    def run() -> tuple[Any, str | None]:
+        if context is None:
+            return finished(call(), abort), None
+        with context._session.executing(context._calls.timer) as session:
+            result = call()
+            result = finished(session.as_main(result) if inspect.iscoroutine(result) else result, abort)
+        return result, context.next_task
+
+    return contextvars.Context().run(run)
 
 
 def finished(result: Any, abort: Abort | None = None) -> Any:

@@ -63,6 +63,11 @@ class _Remote:
         return functools.partial(self._forward, self._prefix + method)
 
 
+class _Host(_Remote):
+    def connect(self, poke: Callable[[], None]) -> None:
+        """The worker speaks only when it is asked."""
+
+
 class _Worker:
     """Takes the calls of one function, one at a time."""
 
@@ -93,7 +98,7 @@ def _serve(line: _Line, codec: values.Codec, request: bytes) -> list[Any]:
     name, arguments, about, bytes_folder = codec.load(request)
     with _Worker(line, codec) as worker:
         about |= {"memory": _Remote("", worker.forward), "input": arguments}
-        host = cast(Host, _Remote("host.", worker.forward))
+        host = cast(Host, _Host("host.", worker.forward))
         result, next_task = invoke(name, (), arguments, lambda: about, host)
     if bytes_folder and isinstance(result, bytes) and len(result) > values.INLINE_BYTES:
         # Straight to the store, so that only this process ever holds them. The worker settles the mark.

@@ -1,345 +1,442 @@
-"""The calls of one execution of a function: each is replayed, run, or waited for.
+"""The calls of one execution of a function: each is replayed, started, or waited for.
 
-A call that has to wait blocks only its own thread or task. Once nothing else is moving, the execution
-stops: every call unwinds, and the step lets go of its worker with one pause for all that they wait for.
+The function comes here again and again, with what it has done and whether it is at rest, and each time gets at
+most one outcome. Once all its branches wait, it stays in memory with no slot, or else is put out.
 """
 
-import dataclasses
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 from stretto import limits
 from stretto.definitions.code import CodeTask
 from stretto.durable import failures
-from stretto.durable.protocol import Call, Reply
-from stretto.errors import DefinitionError, FatalError, PrivacyError, StepFailed, WaitTimeout
-from stretto.graph import paths
-from stretto.ledger.schema.rows import Failure
-from stretto_drivers.errors import Aborted
-from stretto_memory import values
+from stretto.durable.protocol import Call, Message, Order, Rest
+from stretto.errors import Cancelled, DefinitionError, FatalError, PrivacyError, ReplayError, StepFailed
+from stretto_drivers.errors import Aborted, PassingError
 from stretto_memory.errors import LimitExceeded
-from stretto_workers.pools.durable import children
-from stretto_workers.pools.durable.replay import Entry, Replay
-from stretto_workers.step.journal import fingerprint
-from stretto_workers.step.pauses import Child, Pause
-from stretto_workers.step.step import MAX_ERROR_CHARS, Step
+from stretto_workers.pools.durable import children, entries
+from stretto_workers.pools.durable.entries import Entry
+from stretto_workers.pools.durable.outside import Outcome, Outside
+from stretto_workers.pools.durable.record import Record
+from stretto_workers.pools.durable.replay import Open, Replay, Strayed
+from stretto_workers.step.pauses import Pause
+from stretto_workers.step.step import Step
 
-LINGER = 0.02  # seconds of stillness after which the other threads and tasks are taken to be waiting too
-REPLAY_LINGER = 1  # the same, while some of them have yet to replay their calls
-IN_PLACE = 1  # a sleep of up to this many seconds keeps its worker
-WRITTEN_AT_ONCE = 200  # entries
+LOOK_AGAIN = 0.25  # seconds, while the function holds its slot
+LINGER = (
+    0.02  # seconds of quiet after which the branches that are in no call are taken to wait for the others
+)
+LINGER_TO_LEAVE = 0.1  # the same, for a function that will be put out, and so cannot come back by itself
+IN_PLACE = (
+    1  # a function that cannot wait in memory keeps its worker through a sleep of up to this many seconds
+)
+DRAIN = 30  # seconds that steps in flight get to reach the journal, once their function has ended
 
-_HOLD: Reply = ("hold", None)
-_STOP: Reply = ("stop", None)
+_EFFECTS = ("step", "run", "map", "start")
 
 
-@dataclasses.dataclass
-class _Open:
-    """A call that has no outcome yet."""
-
-    call: Call
-    request: dict[str, Any] | None
-    entry: Entry
-    since: float
-    admitted: bool = False
-    awaits: Pause | Child | None = None
-    due: float | None = None  # when its sleep or its timeout ends, by `time.monotonic`
-
-    def brief_sleep(self, now: float) -> float | None:
-        """The seconds that are left, if it is a sleep that is too short to let go of the worker for."""
-        left = self.due - now if self.call.kind == "sleep" and self.due is not None else None
-        return left if left is not None and left <= IN_PLACE else None
+class Fits(Pause):
+    """A rehearsal has come to the end of the journal."""
 
 
 class Calls:
-    """Implements `stretto.durable.protocol.Host`, but for the gateway."""
-
-    def __init__(self, step: Step, name: str) -> None:
-        """`name` tells this function's calls from those of the step's other tools and hooks."""
+    def __init__(self, step: Step, name: str, poke: Callable[[], None] | None) -> None:
+        """A function with no `poke` is in a warm process. A step with no fence is rehearsed, with no effect."""
         if step.task.private and isinstance(step.task, CodeTask):  # it may have read its secret from anywhere
             step.private = True
-        self.step = step
+        self.step, self.poke, self._may_stay = step, poke or (lambda: None), poke is not None
+        self._rehearsal = step.attempt.fence == 0
+        self.lock = threading.RLock()
         self.stopped: BaseException | None = None  # why this execution is over, whatever the function does
-        self._name = name
-        self.replay = Replay(step, f"call {name} ")
-        self._lock = threading.RLock()
-        self._open: dict[str, _Open] = {}
-        self._running: dict[str, _Open] = {}  # the functions that run in place
-        self._spoilt: set[str] = set()
-        self._moved_at = time.monotonic()
-        self.left = False  # the function has ended
-        self._closed = False
-        self._failures: Collection[str] = ()
+        self.left: float | None = None  # when the function ended
+        self.running: dict[str, Open] = {}  # the steps and the model calls that are under way here
+        self.spoilt: set[str] = set()  # a call inside these steps was refused, so they have no result
+        self.listeners: dict[int, Callable[[Order], None]] = {}  # for the gateway's calls, by number
+        self.record = Record(step, name)
+        if not self._rehearsal:
+            step.waits.watch(self.poke)
+        interrupted = [key for key, entry in self.record.entries.items() if entry.interrupted]
+        if interrupted and not (step.waits.cancelled or self._rehearsal):  # the run has been resumed
+            self.record.later(entries.rewind(self.record.entries, interrupted))
+            interrupted = []
+        self._cancelling, self._told = bool(interrupted), False
+        self._replay = Replay(self.record.entries, enter_steps=not self._rehearsal)
+        self._outside = Outside(step, self.record)
+        self._unwound = False
+        self._next_at = 0.0  # when the next outcome may be given
+        self._live = False  # the earlier executions have been replayed
+        self._calls: dict[int, Open] = {}
+        self._unstarted: dict[Open, None] = {}
+        self._dropped: list[Open] = []  # cancelled by the function, and not yet written down as such
+        self._orders: list[Order] = []
+        self._state: dict[str, Any] = {}
+        self._causes: set[str] = set()  # the calls whose errors ended the function
+        self._latest_failure: str | None = None  # unless a call has begun since
+        self._undone: list[str] = []
 
-    def begin(self, call: Call, request: dict[str, Any] | None) -> Reply:
-        with self._lock:
-            entry = Entry(call.kind, call.name, call.caller in ("main", "task"), self._enclosing(call))
-            self._open[call.key] = _Open(call, request, entry, time.monotonic())
-        return self.poll(call.key)
+    def advance(self, messages: list[Message], rest: Rest) -> tuple[list[Order], float | None]:
+        with self.lock:
+            pause: float | None = LOOK_AGAIN
+            for verb, *details in messages:
+                self._guarded(getattr(self, f"on_{verb}"), *details)
+            if not self.stopped and (not self.left or self._is_cleaning_up(rest)):
+                pause = self._guarded(self._turn, rest)
+            if self.stopped or (self.left and not self._is_cleaning_up(rest)):
+                self._wind_up()
+            orders, self._orders = self._orders, []
+            return orders, pause
 
-    def poll(self, key: str) -> Reply:
-        return self._guarded(key, self._advance)
+    def tell(self, verb: str, *details: Any) -> None:
+        """A message from the gateway, and not from the function."""
+        with self.lock:
+            self._guarded(getattr(self, f"on_{verb}"), *details)
+            if self.stopped or self.left:
+                self._release_listeners()
+        self.poke()
 
-    def finish(self, key: str, value: bytes | None, error: dict[str, Any] | None) -> Reply:
-        """Even once the execution has stopped, for the effect has taken place."""
+    def hang_up(self) -> None:
+        """The function has ended, which one whose process was killed has not said."""
+        with self.lock:
+            self.left = self.left or time.monotonic()
+            self._release_listeners()
 
-        def record(opened: _Open) -> Reply:
-            return _STOP if self._closed or key in self._spoilt else self._record(opened, value, error)
+    def _release_listeners(self) -> None:
+        for listener in self.listeners.values():
+            listener(Order("stop"))
 
-        return self._guarded(key, record)
-
-    def abandon(self, key: str) -> None:
-        def record(opened: _Open) -> Reply:
-            if opened.admitted and not (self.stopped or self._closed or isinstance(opened.awaits, Child)):
-                self._announce([opened])  # so that a replay may come to it before the calls that followed
-            return "value", None
-
-        self._guarded(key, record)
-
-    def leave(self, failures: list[str]) -> None:
-        self.left, self._failures = True, failures
+    def _guarded(self, act: Callable[..., Any], *details: Any) -> Any:
+        """A fault on this side ends the execution. A function that caught it could not replay that."""
+        try:
+            return act(*details)
+        except Strayed as strayed:
+            self.stop(self._misfit(str(strayed)))
+        except (Exception, Pause, Cancelled) as error:
+            self.stop(error)
+        return LOOK_AGAIN
 
     def stop(self, cause: BaseException) -> None:
         """The first cause stands, unless it would hide a fatal one or a privacy error."""
         grave = isinstance(cause, FatalError | PrivacyError)
-        with self._lock:
+        with self.lock:
             if self.stopped is None or (grave and isinstance(self.stopped, Pause)):
                 self.stopped = cause
 
+    def _misfit(self, how: str) -> BaseException:
+        if self.step.waits.cancelled:  # with no clean-up, for this code cannot tell what there is to undo
+            return Cancelled(self.step.waits.cancelled)
+        return ReplayError(
+            f"the function did not replay as it first ran: {how}. Restore its code, or put the change under "
+            "`context.changed`. What differs between executions, such as the time, belongs in `context.step`."
+        )
+
+    def _order(self, order: Order) -> None:
+        self.listeners.get(order.number, self._orders.append)(order)
+
+    def on_begin(self, sent: Any, request: dict[str, Any] | None) -> None:
+        call = Call(*sent)
+        if len(self._calls) >= limits.MAX_CALLS:
+            raise LimitExceeded(
+                f"the function made more than {limits.MAX_CALLS:,} calls through its Context. Go on with "
+                "`context.restart`, or give parts of the work to `context.map` or `context.run`."
+            )
+        parent = self.running.get(call.parent or "")
+        within = [*(parent.entry.within if parent else ()), call.parent] if call.parent else []
+        if call.parent is None:  # a request to the gateway does not say which step it comes from
+            within = [key for key, each in self.running.items() if each.call.kind == "step"]
+        entry = Entry(call.kind, call.name, within, call.place, call.shape, call.text)
+        opened = self._calls[call.number] = Open(call, request, entry)
+        self._latest_failure, self._next_at = None, 0
+        self._replay.match(opened)
+        if not opened.key and call.shape == "" and self._replay.unmet:
+            self._replay.held.pop()
+            self._order(Order("passed", call.number))
+        elif opened.entry.ended is None:
+            self._unstarted[opened] = None
+        if self._told and call.cleaning and call.kind in _EFFECTS and not call.parent:
+            self._undone.append(call.name)
+
+    def on_finish(self, number: int, value: bytes | None, error: Any, changes: bytes | None) -> None:
+        """Even once the execution has stopped, for the effect has taken place."""
+        opened = self._calls[number]
+        entry, unwound = opened.entry, value is None and error is None
+        if not self.running.pop(opened.key, None) or opened.key in self.spoilt:
+            return
+        if opened.key not in self._replay.open:  # the function has cancelled it, and a resume may yet want it
+            if value is not None:
+                entry.value, entry.changes = value, changes
+                self.record.later([opened.key])
+                self.record.write()
+        elif not unwound or entry.interrupted:
+            self._end(opened, Outcome(value, error, changes))
+        elif not (self.stopped or self.left):  # a call inside it met the cancel, or it cancelled itself
+            entry.interrupted = self._cancelling
+            self._end(opened, Outcome(error=failures.describe(RuntimeError(f"{entry} was cancelled."))))
+
+    def on_abandon(self, number: int) -> None:
+        opened = self._calls[number]
+        self._unstarted.pop(opened, None)
+        if opened in self._replay.held:
+            self._replay.held.remove(opened)
+        elif self._replay.open.pop(opened.key, None) and not opened.entry.stopped:
+            self._dropped.append(opened)
+        self._replay.moved = time.monotonic()
+
+    def on_state(self, state: dict[str, Any]) -> None:
+        self._state |= state
+
+    def on_leave(self, failed: list[int], undone: list[str]) -> None:
+        self.left = time.monotonic()
+        self._causes = {self._calls[number].key for number in failed} | {self._latest_failure or ""}
+        self._undone += undone
+
+    def _turn(self, rest: Rest) -> float | None:
+        """The seconds after which to look again, if nothing happens."""
+        step, replay = self.step, self._replay
+        step.abort.check()
+        if step.waits.put_out:
+            raise self._pause()
+        fresh = not self._live and replay.caught_up and rest != "busy"
+        if fresh and self._rehearsal:
+            raise Fits
+        self._live = self._live or fresh or not self.record.entries
+        if self._unstarted or self._dropped or self._state or self._outside.has_news or replay.has_outcomes:
+            step.waits.wake()
+        if self._live:
+            self._write_down()
+            # Not between an outcome and the steps that it leads to, which may be a `finally` block's.
+            if step.waits.cancelled and not self._cancelling and (fresh or not self._has_new_step()):
+                self._interrupt()
+            self._start_all(rest)
+        else:
+            for opened in [each for each in self._unstarted if each.key in replay.parents]:
+                self._start(opened)
+        if (
+            self._live
+            and rest != "busy"
+            and not replay.has_outcomes
+            and (arrival := self._outside.next_arrival())
+        ):
+            self._end(*arrival)
+        if (left := self._next_at - time.monotonic()) > 0 and replay.has_outcomes:
+            return left
+        if due := replay.next_outcome(rest, patient=not self._live and self._is_working()):
+            self._deliver(due)
+            return 0
+        if not self._live:
+            return 0 if replay.caught_up and rest != "busy" else LOOK_AGAIN
+        if self._orders or (step.waits.cancelled and not self._cancelling):
+            return 0
+        return self._wait(rest)
+
+    def _has_new_step(self) -> bool:
+        return any(opened.request is None for opened in self._unstarted)
+
+    def _is_working(self) -> bool:
+        enclosing = {
+            key for opened in (*self._replay.open.values(), *self._replay.held) for key in opened.entry.within
+        }
+        return any(key in self._replay.open and key not in enclosing for key in self.running)
+
+    def _write_down(self) -> None:
+        dropped, self._dropped = self._dropped, []
+        self._outside.withdraw(dropped)
+        for opened in dropped:
+            entry = opened.entry
+            entry.state, entry.lasted = "cancelled", round(time.monotonic() - opened.since, 2)
+            entry.begun = entry.begun or next(self._replay.ordinals)
+            self._replay.end(opened.key)
+            self.record.ended(opened)
+        if self._state:
+            state, self._state = self._state, {}
+            self.step.set_state(state)
+
+    def _interrupt(self) -> None:
+        """The run has been cancelled. Each open call ends in that, a running one once it has stopped."""
+        self._cancelling = True
+        self._admit_held()
+        targets = list(self._replay.open.values())
+        self._outside.withdraw(targets)
+        for opened in targets:
+            self._interrupt_one(opened)
+        self.record.write()
+
+    def _interrupt_one(self, opened: Open) -> None:
+        opened.entry.interrupted = True
+        self.record.later([opened.key])
+        if opened.key in self.running:
+            self._order(Order("interrupt", opened.call.number))
+        elif opened.entry.ended is None:
+            self._unstarted.pop(opened, None)
+            opened.entry.begun = opened.entry.begun or next(self._replay.ordinals)
+            self._replay.end(opened.key)
+            self.record.ended(opened)
+
+    def _admit_held(self) -> None:
+        while self._replay.held:
+            self._replay.admit(self._replay.held.pop(0))
+
+    def _start_all(self, rest: Rest) -> None:
+        """A step starts at once. The others start together, once the function is at rest."""
+        self._admit_held()
+        outside = [
+            opened
+            for opened in list(self._unstarted)
+            if (opened.request is None or rest != "busy") and self._start(opened)
+        ]
+        if outside:
+            self._outside.open(outside)
+
+    def _start(self, opened: Open) -> bool:
+        """Every call that has no outcome in the script comes by here. Says whether the ledger must answer it."""
+        call, entry = opened.call, opened.entry
+        del self._unstarted[opened]
+        if entry.ended is not None:  # it was held, and its entry has been found since
+            return False
+        if entry.state == "cancelled":  # inside a step that is now made again
+            entry.make_again()
+        if entry.begun is None or entry.state == "again":
+            entry.begun, entry.place = entry.begun or next(self._replay.ordinals), call.place
+            entry.state = "begun" if entry.state == "again" else entry.state
+            self.record.began(opened)
+        cleaning = call.cleaning or (call.kind == "model" and self._told)
+        if entry.interrupted or (self._cancelling and not cleaning and self._live):
+            self._interrupt_one(opened)
+        elif entry.finished:
+            self._replay.end(opened.key)
+            self.record.later([opened.key])
+            self.record.write()
+        elif call.kind == "restart":
+            self._restart(opened)
+        elif opened.request is not None:
+            return True
+        else:
+            self.running[opened.key] = opened
+            self._order(Order("go", call.number, opened.key))
+        return False
+
+    def _restart(self, opened: Open) -> None:
+        try:
+            restart = children.restarting(self.step, opened.request or {})
+        except DefinitionError as error:
+            return self._end(opened, Outcome(error=failures.describe(error)))
+        self._outside.withdraw(
+            [*self._outside.waiting.values(), *(each for each in self._unstarted if each.key)]
+        )
+        raise restart
+
+    def _end(self, opened: Open, outcome: Outcome) -> None:
+        entry = opened.entry
+        entry.value, entry.error, entry.changes = outcome
+        if outcome.value is not None or outcome.error:
+            entry.state = "failed" if outcome.error else "done"
+        self.step.waits.wake()
+        self._replay.end(opened.key)
+        self.record.ended(opened)
+
+    def _deliver(self, opened: Open) -> None:
+        step, entry, about = self.step, opened.entry, (opened.call.number, opened.key)
+        self._unstarted.pop(opened, None)
+        opened.request = opened.request and {}  # or a long function would keep them all
+        if entry.kind == "model":  # when its caller has read it cannot be seen
+            self._next_at = time.monotonic() + LINGER
+        if entry.private:
+            step.private = True
+        changes = entry.changes and step.services.codec.load(entry.changes)
+        if entry.interrupted:
+            self._told = self._told or entry.kind != "model"
+            self._order(Order("cancelled", *about, step.waits.cancelled or "the run was cancelled"))
+        elif entry.state == "done":
+            value = entry.value and step.services.codec.load(entry.value)
+            self._order(
+                Order("value", *about, step.touch(value), changes)
+            )  # it can read any handle that it holds
+        else:
+            self._latest_failure = opened.key
+            self._order(Order("error", *about, entry.error, changes))
+
+    def _wait(self, rest: Rest) -> float | None:
+        """If all that is open is the ledger's to answer, give up the slot."""
+        step, waiting = self.step, self._outside.waiting
+        if (
+            rest == "busy"
+            or not waiting
+            or self._unstarted
+            or self._replay.has_outcomes
+            or self._is_working()
+        ):
+            return LOOK_AGAIN
+        if step.waits.is_idle:
+            return None
+        stays = self._may_stay and rest != "blocking" and step.waits.on_idle is not None
+        latest = max(self._replay.moved, next(reversed(waiting.values())).since)
+        linger = 0 if rest == "idle" else LINGER if stays else LINGER_TO_LEAVE
+        if (left := latest + linger - time.monotonic()) > 0:
+            return left
+        step.transcript.flush()
+        if stays and step.waits.idle():
+            return None
+        sleeps = (each.request.get("seconds") for each in waiting.values() if each.request)
+        if step.config.max_waiting and any(seconds is not None and seconds <= IN_PLACE for seconds in sleeps):
+            return LOOK_AGAIN
+        raise self._pause()
+
+    def _pause(self) -> Pause:
+        # The step's other tools and hooks may not have dealt with the same notices.
+        return self.step.waits.pause(self._outside.seen) if isinstance(self.step.task, CodeTask) else Pause()
+
+    def _is_cleaning_up(self, rest: Rest) -> bool:
+        """A cancel may end the function while its other branches are still in their `finally` blocks."""
+        return self._cancelling and bool(
+            rest == "busy" or self._orders or self._replay.open or self._replay.held
+        )
+
+    def _wind_up(self) -> None:
+        if not self._unwound:
+            self._unwound = True
+            self._orders.append(Order("stop"))
+        self._release_listeners()
+        failed = self._causes != {""} or self.stopped
+        awaited = any(failed or key in self._replay.open for key in self.running)
+        if self.left and (not awaited or self.step.abort.reason or time.monotonic() > self.left + DRAIN):
+            self._orders.append(Order("over"))
+
     def close(self, error: BaseException | None) -> None:
         """The function has returned, or raised `error`. Raises what must become of the step instead."""
-        with self._lock:
-            self._closed = True
+        with self.lock:
+            self.running.clear()
+            described = [self.record.entries[key].error for key in self._causes if key]
+            if not self.stopped and not isinstance(error, Pause | Aborted):
+                self._guarded(self._conclude, error)
         if self.stopped:
             raise self.stopped from self.stopped.__cause__
-        if error is None:
-            self.replay.check_end()
-        elif not isinstance(error, Pause | Aborted):
-            changed = list(self.replay.after_failure(self._failures).items())
-            for first in range(0, len(changed), WRITTEN_AT_ONCE):
-                self.replay.journal.write(dict(changed[first : first + WRITTEN_AT_ONCE]))
-        if type(error) is StepFailed:  # a warm process could not hand over the failure's own kind
-            described = (self.replay.entries[key].error for key in self._failures)
-            if cause := next((each for each in described if each and "task" in each), None):
-                raise failures.rebuild(cause)
+        cause = next((each for each in described if each and "task" in each), None)
+        if cause and type(error) is StepFailed:  # a warm process could not hand over the failure's own kind
+            raise failures.rebuild(cause)
 
-    def running(self) -> set[str]:
-        with self._lock:
-            return set(self._running)
-
-    def unvisited(self) -> list[str]:
-        with self._lock:
-            return list(self.replay.unvisited)
-
-    def spoil(self, keys: Collection[str]) -> None:
-        """A call inside these steps was unwound. Whatever they make of that is not their result."""
-        with self._lock:
-            self._spoilt.update(keys)
-
-    def inside(self, key: str) -> Step:
-        """The step, with a section of the journal for what the call `key` does."""
-        fork = self.step.fork()
-        fork.journal = self.step.journal.section(f"inside {self._label(self._open[key])} ")
-        return fork
-
-    def _guarded(self, key: str, act: Callable[[_Open], Reply]) -> Reply:
-        """A fault on this side ends the execution. A function that caught it could not replay that."""
-        if (opened := self._open.get(key)) is None:
-            return _STOP
-        try:
-            reply = act(opened)
-        except Exception as error:
-            self.stop(error)
-            reply = _STOP
-        if reply[0] not in ("hold", "go"):
-            with self._lock:
-                self._open.pop(key, None)
-                self._running.pop(key, None)
-                self._moved_at = time.monotonic()
-                if reply[0] == "stop" and opened.call.kind != "model":
-                    self.spoil(opened.entry.within)
-        return reply
-
-    def _enclosing(self, call: Call) -> list[str]:
-        if call.parent is None:  # a request to the gateway does not say which step it comes from
-            return list(self._running)
-        parent = self._running.get(call.parent)
-        return [*(parent.entry.within if parent else ()), call.parent] if call.parent else []
-
-    def _advance(self, opened: _Open) -> Reply:
-        self.step.abort.check()
-        call = opened.call
-        with self._lock:
-            if self.stopped or self.left or self._closed:
-                return _STOP
-            if not opened.admitted:
-                if not self.replay.admits(call, opened.since):
-                    return _HOLD
-                if len(self.replay) > limits.MAX_CALLS:
-                    raise LimitExceeded(
-                        f"the function made more than {limits.MAX_CALLS:,} calls through its Context. "
-                        "Give parts of the work to `context.map` or `context.run`."
-                    )
-                opened.admitted, self._moved_at = True, time.monotonic()
-                opened.entry = self.replay.entries.get(call.key, opened.entry)
-            outer = [self._running[key] for key in opened.entry.within if key in self._running]
-        if opened.awaits is None:
-            if opened.entry.state in ("done", "failed"):
-                return self._deliver(opened)
-            self._announce(outer)
-            self._transcribe_start(opened)
-            if reply := self._start(opened):
-                return reply
-        return self._wait(opened)
-
-    def _announce(self, calls: Collection[_Open]) -> None:
-        """Journal that these have begun, so that a replay knows them."""
-        with self._lock:
-            new = {each.call.key: each.entry for each in calls if each.call.key not in self.replay.entries}
-            if new:  # under the lock, or it could overwrite the outcome
-                self.replay.journal.write({key: entry.marked() for key, entry in new.items()})
-                self.replay.entries.update(new)
-
-    def _transcribe_start(self, opened: _Open) -> None:
-        step, call = self.step, opened.call
-        under_way = call.key in self.replay.entries and opened.entry.state == "begun"
-        if step.transcript.kept and call.kind != "model" and not under_way:  # the gate records a model's
-            arguments = {name: part for name, part in (opened.request or {}).items() if name != "definition"}
-            arguments = step.services.codec.load(call.shown) if call.shown else arguments
-            name = call.name if call.kind in ("step", call.name) else f"{call.kind} {call.name}"
-            step.transcript.begin(
-                self._label(opened), "tool_call", name, arguments=arguments, private=self._withheld()
-            )
-
-    def _transcribe_end(self, opened: _Open) -> None:
-        step, entry = self.step, opened.entry
-        if step.transcript.kept and entry.kind != "model":
-            outcome: dict[str, Any]
-            if entry.error:
-                outcome = {"error": step.scrub(entry.error["message"])[:MAX_ERROR_CHARS]}
+    def _conclude(self, error: BaseException | None) -> None:
+        step = self.step
+        if (missed := next(self._replay.missed(), None)) and not isinstance(error, PassingError):
+            ended = f"raised {step.failure(error).kind}" if error else "returned"
+            raise Strayed(f"it {ended} without making the call to {missed}, which it made before")
+        if self._rehearsal:
+            raise Fits
+        step.waits.wake()
+        self._write_down()
+        step.undone += dict.fromkeys(self._undone if error or self._cancelling else ())
+        if error is None or self._cancelling:
+            self._outside.withdraw([each for each in self._replay.open.values() if each.entry.ended is None])
+        if self._cancelling:
+            if error is None or any(type(each).__name__ == "Cancelled" for each in failures.causes(error)):
+                raise Cancelled(step.waits.cancelled)
+        elif error is not None:
+            known = self.record.entries
+            changed = entries.rewind(known, [key for key in self._causes if key and known[key].error])
+            if (
+                step.undone
+            ):  # or a crash now would let the next execution go on from work that has been undone
+                self.record.with_outcome(changed)
             else:
-                outcome = {"result": entry.value and step.services.codec.load(entry.value)}
-            step.transcript.change(
-                self._label(opened), ended=time.time(), private=self._withheld(), **outcome
-            )
-
-    def _withheld(self) -> bool:
-        task = self.step.task
-        return bool(self.step.private or task.private or task.on_after_run or task.off_prompt)
-
-    def _label(self, opened: _Open) -> str:
-        """Tells the call from all others of the step, and from its own earlier rounds."""
-        return f"{self._name} {opened.call.key} {opened.entry.round}"
-
-    def _start(self, opened: _Open) -> Reply | None:
-        """The call's outcome, or None once it says what it awaits."""
-        call, request, entry = opened.call, opened.request, opened.entry
-        if request is None:
-            if call.kind == "step":
-                with self._lock:
-                    self._running[call.key] = opened
-            return "go", None
-        if "definition" in request and entry.state == "begun" and call.key in self.replay.entries:
-            return self._collect(opened)
-        try:
-            if "definition" in request:
-                opened.awaits = children.checked(self.step, request)
-                return None
-            self._announce([opened])
-            value = self._wait_for(self._label(opened), call, request)
-            return self._record(opened, values.encode(value))
-        except (DefinitionError, WaitTimeout) as error:
-            return self._record(opened, None, failures.describe(error))
-        except Pause as pause:
-            if (ends := pause.conditions[0].ends) is not None:
-                left = (ends - self.step.services.ledger.now()) / 1000
-                opened.due = time.monotonic() + left
-            opened.awaits = pause
-            return None
-
-    def _wait_for(self, name: str, call: Call, request: dict[str, Any]) -> Any:
-        if call.kind == "ask":
-            return self.step.ask(name, request["prompt"], request["timeout"])
-        if call.kind == "wait":
-            return self.step.wait(name, call.name, request["schema"], request["timeout"])
-        self.step.sleep(name, request["seconds"])
-        return None
-
-    def _scope(self, call: Call) -> str:
-        return f"{call.kind}-{fingerprint(self._name, call.key)[:10]}"
-
-    def _collect(self, opened: _Open) -> Reply:
-        ended = children.outcome(self.step, self._scope(opened.call))
-        if ended.private:
-            self.step.private = True
-        if isinstance(ended, Failure):
-            if ended.kind == PrivacyError.__name__:  # the function may not catch it
-                self._make_again(opened)
-                raise PrivacyError(f'task "{paths.public(ended.step)}" failed: {ended.message}')
-            failed = {"kind": ended.kind, "message": ended.message, "task": paths.public(ended.step)}
-            return self._record(opened, None, failed)
-        return self._record(opened, values.encode(ended.value))
-
-    def _make_again(self, opened: _Open) -> None:
-        """So that a resume goes on inside the call, and does not read its failure."""
-        with self._lock:
-            opened.entry.state, opened.entry.round = "again", opened.entry.round + 1
-            self.replay.journal.write({opened.call.key: opened.entry.marked()})
-
-    def _record(self, opened: _Open, value: bytes | None, error: dict[str, Any] | None = None) -> Reply:
-        step, call, entry = self.step, opened.call, opened.entry
-        about = {"id": call.key, "kind": call.kind, "name": call.name, "failed": bool(error)}
-        if opened.request and "definition" in opened.request and call.key in self.replay.entries:
-            about["scope"] = paths.public(paths.child_scope(step.path, self._scope(call)))
-        with self._lock:
-            entry.state, entry.value, entry.error = "failed" if error else "done", value, error
-            entry.optional, entry.private = False, step.private
-            self.replay.entries[call.key] = entry
-        self._transcribe_end(opened)
-        event = "call", step.event_data(**about)
-        step.keep_paid(lambda: self.replay.journal.write({call.key: entry.marked()}, event))
-        return self._deliver(opened)
-
-    def _deliver(self, opened: _Open) -> Reply:
-        entry = opened.entry
-        if entry.private:
-            self.step.private = True
-        if entry.state == "done":
-            value = entry.value and self.step.services.codec.load(entry.value)
-            return "value", self.step.touch(value)  # the function can read any handle that it holds
-        with self._lock:
-            self.replay.note_failure(opened.call.key)
-        return "error", entry.error
-
-    def _wait(self, opened: _Open) -> Reply:
-        now = time.monotonic()
-        if (left := opened.brief_sleep(now)) is not None:
-            return ("hold", left) if left > 0 else self._record(opened, None)
-        with self._lock:
-            if not self.stopped and (opened.call.caller == "blocking" or self._is_still(opened, now)):
-                self.stop(self._pause(now))
-            return _STOP if self.stopped else _HOLD
-
-    def _is_still(self, asking: _Open, now: float) -> bool:
-        linger = REPLAY_LINGER if self.replay.unvisited else LINGER
-        if asking.call.caller != "main" and now - self._moved_at < linger:
-            return False
-        still = {key for each in self._waits(now) for key in (each.call.key, *each.entry.within)}
-        return still.issuperset(self._open)
-
-    def _waits(self, now: float) -> list[_Open]:
-        return [each for each in self._open.values() if each.awaits and each.brief_sleep(now) is None]
-
-    def _pause(self, now: float) -> Pause:
-        """A step waits for one sort of thing at a time. It comes to the others when it is executed again."""
-        waits = self._waits(now)
-        if named := {self._scope(e.call): e.awaits for e in waits if isinstance(e.awaits, Child)}:
-            begun = {
-                each.call.key: dataclasses.replace(each.entry, state="begun", optional=False).marked()
-                for each in waits
-                if isinstance(each.awaits, Child)
-            }
-            return children.opening(self.step, named, self.replay.journal.dump(begun))
-        return Pause([c for each in waits if isinstance(each.awaits, Pause) for c in each.awaits.conditions])
+                self.record.later(changed)
+                self.record.write()

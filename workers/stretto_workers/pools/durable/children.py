@@ -11,13 +11,15 @@ from stretto import limits
 from stretto.budgets import budget_of, price_problems
 from stretto.definitions import codec, structures
 from stretto.definitions.base import Structure
+from stretto.definitions.python import PythonWorkflow
 from stretto.errors import DefinitionError, PrivacyError
-from stretto.graph import paths
 from stretto.graph.catalogue import Catalogue
+from stretto.graph.compile import graph_of
 from stretto.graph.prepare import Prepared, prepare
 from stretto.graph.privacy import privacy_problems
-from stretto.ledger.schema.rows import Failure, Marked
-from stretto_workers.step.pauses import Child, Pause
+from stretto.ledger.schema import fields
+from stretto.ledger.schema.rows import Failure, Marked, ScopeSpec
+from stretto_workers.step.pauses import Child, Pause, Restart
 from stretto_workers.step.resources import Resources
 from stretto_workers.step.step import Step
 
@@ -65,21 +67,40 @@ def checked(step: Step, request: Mapping[str, Any]) -> Child:
     return Child(graph.structure, inputs, args)
 
 
-def opening(step: Step, children: Mapping[str, Child], data: Mapping[str, bytes]) -> Pause:
-    """The pause that runs `children`, and stores `data`. One that has failed goes on from where it stopped."""
-    fresh = step.fork()
-    fresh.row = msgspec.structs.replace(step.row, children=None)
-    try:
-        fresh.spawn(dict(children.items()), catch=True)
-    except Pause as nest:
-        # The function may have written what it has read into their definitions.
-        scopes = [(name, msgspec.structs.replace(spec, tainted=step.private)) for name, spec in nest.scopes]
-        return Pause(scopes=scopes, catch=True, data={**nest.data, **data})
-    raise AssertionError("a step with no children has none to collect")
+def opening(step: Step, scope: str, request: Mapping[str, Any]) -> Pause:
+    """What runs the requested structure as `scope`. One that has failed goes on from where it stopped."""
+    child = checked(step, request)
+    graph, given = (
+        graph_of(child.structure),
+        Marked({"inputs": child.inputs, "args": child.args}, step.private),
+    )
+    data = {
+        fields.definition(graph.digest): graph.definition,
+        fields.bindings(scope): given.dump(step.services.codec, step.run_id),
+    }
+    # The function may have written what it has read into the definition.
+    spec = msgspec.structs.replace(ScopeSpec.of(graph, child.kind), tainted=step.private)
+    return Pause(scopes=[(scope, spec)], catch=True, data=data)
 
 
-def outcome(step: Step, name: str) -> Marked | Failure:
+def outcome(step: Step, scope: str) -> Marked | Failure:
     """The result or the failure of a child that has ended."""
-    runs, scope = step.services.ledger.runs, paths.child_scope(step.path, name)
+    runs = step.services.ledger.runs
     row = runs.scopes(step.run_id, [scope])[scope]
-    return row.error or runs.results(step.run_id, [scope], runs.graph(step.run_id, row.graph))[0]
+    if row.error:
+        return step.heard(row.error)
+    return runs.results(step.run_id, [scope], runs.graph(step.run_id, row.graph))[0]
+
+
+def restarting(step: Step, request: Mapping[str, Any]) -> Restart:
+    """Raises DefinitionError for what `submit` would refuse."""
+    structure, inputs, args = step.graph.structure, request["inputs"], request["args"]
+    if not isinstance(structure, PythonWorkflow) or step.row.scope:
+        raise DefinitionError(
+            "`context.restart` is for the workflow function that a run was submitted with. Give this one a run "
+            "of its own, with `context.start`."
+        )
+    if problems := list(structure.argument_problems(inputs, len(args))):
+        raise DefinitionError(problems)
+    structure.check_values(inputs, args)
+    return Restart(inputs, args)

@@ -1,6 +1,7 @@
 """One function's requests to the gateway, each as a journalled call through the gate."""
 
 import dataclasses
+import functools
 import secrets
 import threading
 import time
@@ -11,27 +12,20 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from stretto.durable import failures
-from stretto.durable.protocol import Call
-from stretto.errors import OutputError
+from stretto.durable.protocol import Order
 from stretto.graph.catalogue import unknown_alias
 from stretto_drivers.chat.base import ChatReply
 from stretto_drivers.embedding.base import Embedded
-from stretto_drivers.errors import ProviderError
 from stretto_drivers.serving import base, completions, embeddings, responses
 from stretto_drivers.serving.base import ChatQuery, ReplyWriter, Untranslatable
-from stretto_memory import values
 from stretto_workers.gate import transcribing
 from stretto_workers.pools.durable import models
 from stretto_workers.pools.durable.calls import Calls
 from stretto_workers.pools.durable.listener import Exchange, Listener
+from stretto_workers.pools.durable.served import Served, likeness
 from stretto_workers.step.journal import fingerprint
 from stretto_workers.step.pauses import Pause
 from stretto_workers.step.step import Step
-
-POLL = 0.02  # seconds
-ASK_AGAIN = 0.5  # seconds after which a call that must wait in place asks the gate again
-GRACE = 5  # seconds that steps in flight get to end, before a request that may be theirs is turned away
 
 
 class _Refusal(Exception):
@@ -45,7 +39,7 @@ class _Slot:
     number: int
     client: Exchange | None  # the one that waits for it
     delivered: bool = False
-    outcome: Future[Any] = dataclasses.field(default_factory=Future)
+    outcome: Future[Order] = dataclasses.field(default_factory=Future)
 
 
 class _Stream:
@@ -71,6 +65,7 @@ class _Stream:
 class Gateway:
     def __init__(self, calls: Calls) -> None:
         self._calls, self._step = calls, calls.step
+        self._served = Served(calls)
         self._listener = self._step.shared(Listener)
         self._slots: dict[str, list[_Slot]] = {}  # by the request's digest
         self._turns = models.Turns()
@@ -82,7 +77,7 @@ class Gateway:
     def close(self) -> None:
         """The calls in flight are paid for, so they get to reach the journal."""
         self._listener.revoke(self.key)
-        self._calls.left = True  # a process that was killed has not said so
+        self._calls.hang_up()
         with self._changed:
             self._changed.wait_for(lambda: not self._serving)
 
@@ -132,10 +127,15 @@ class Gateway:
         def complete(step: Step) -> Any:
             nonlocal replayed
             replayed = False
-            return models.chat(step, query, self._patiently, self._turns, stream if query.stream else None)
+            return models.chat(
+                step, query, self._served.patiently, self._turns, stream if query.stream else None
+            )
 
         try:
-            reply = msgspec.convert(self._outcome(digest, slot, first, alias, complete), ChatReply)
+            make = functools.partial(
+                self._served.make, digest, alias, likeness(alias, query.request), complete
+            )
+            reply = msgspec.convert(self._outcome(slot, first, make), ChatReply)
             self._turns.add(reply.message)
             if replayed:
                 transcribing.replayed(self._step, query.request, reply)
@@ -159,9 +159,8 @@ class Gateway:
         digest = fingerprint("embedding", alias, query.texts, query.dimensions)
         slot, first = self._claim(digest, exchange)
         try:
-            found = self._outcome(
-                digest, slot, first, alias, lambda step: models.embed(step, query, self._patiently)
-            )
+            embed = functools.partial(models.embed, query=query, through=self._served.patiently)
+            found = self._outcome(slot, first, lambda: self._served.make(digest, alias, (digest, ""), embed))
         finally:
             self._release(slot, exchange)
         embedded = msgspec.convert(found, Embedded)
@@ -175,11 +174,7 @@ class Gateway:
             if again := lost[:1] or (slots[-1:] if exchange.is_retry else []):
                 again[0].client = exchange
                 return again[0], False
-            taken = {slot.number for slot in slots}
-            # A request that a finished step made is not made again, so its number is passed over.
-            due = (key.partition("-") for key in self._calls.unvisited())
-            numbers = [int(number) for stem, _, number in due if stem == digest and int(number) not in taken]
-            slots.append(_Slot(min(numbers, default=max(taken, default=0) + 1), exchange))
+            slots.append(_Slot(len(slots) + 1, exchange))
             return slots[-1], True
 
     def _release(self, slot: _Slot, exchange: Exchange) -> None:
@@ -187,57 +182,21 @@ class Gateway:
             if slot.client is exchange:
                 slot.client, slot.delivered = None, not exchange.hung_up()
 
-    def _outcome(self, digest: str, slot: _Slot, first: bool, alias: str, act: Callable[[Step], Any]) -> Any:
+    def _outcome(self, slot: _Slot, first: bool, make: Callable[[], Order]) -> Any:
         if first:
-            try:
-                slot.outcome.set_result(
-                    self._make(Call(f"{digest}-{slot.number}", "model", alias, "other", None), act)
-                )
-            except Exception as error:
-                slot.outcome.set_exception(error)
-        return slot.outcome.result()
-
-    def _make(self, call: Call, act: Callable[[Step], Any]) -> Any:
-        calls = self._calls
-        verdict, found = calls.begin(call, None)
-        while verdict == "hold":
-            time.sleep(POLL)
-            verdict, found = calls.poll(call.key)
-        if verdict == "go":
-            try:
-                reply = msgspec.to_builtins(act(calls.inside(call.key)), builtin_types=(bytes,))
-                verdict, found = calls.finish(call.key, values.encode(reply), None)
-            except (
-                ProviderError,
-                OutputError,
-            ) as error:  # it would come again, and a framework may handle it
-                refused = ProviderError(self._step.scrub(str(error)))
-                verdict, found = calls.finish(call.key, None, failures.describe(refused))
-            except (Exception, Pause) as error:
-                calls.stop(error)
-                calls.abandon(call.key)
-                verdict = "stop"
-        if verdict == "error":
-            raise _Refusal(400, "provider_error", found["message"])
-        if verdict == "stop":
+            slot.outcome.set_result(make())
+        order = slot.outcome.result()
+        if order.verdict == "error":
+            raise _Refusal(400, "provider_error", order.found["message"])
+        if order.verdict == "cancelled":
+            raise _Refusal(403, "Cancelled", order.found)
+        if order.verdict != "value":
             raise self._stopped()
-        return found
-
-    def _patiently(self, call: Callable[[], Any]) -> Any:
-        """A call that must wait for its turn lets go of the worker, but not while a step is running in it."""
-        while True:
-            try:
-                return call()
-            except Pause:
-                if self._calls.stopped or self._calls.left or not self._calls.running():
-                    raise
-            self._step.abort.sleep(ASK_AGAIN)
+        return order.found
 
     def _stopped(self) -> _Refusal:
-        calls, deadline = self._calls, time.monotonic() + GRACE
-        while calls.running() and time.monotonic() < deadline and not self._step.abort.reason:
-            time.sleep(POLL)
-        calls.spoil(calls.running())
+        calls = self._calls
+        self._served.turn_away()
         # Statuses that no framework tries again
         if calls.stopped is None or isinstance(calls.stopped, Pause):
             return _Refusal(409, "step_paused", "the step is letting go of its worker, and will go on later.")

@@ -1,11 +1,11 @@
 """What a function's Context talks to. It costs nothing until the function makes a call."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from stretto.definitions import functions, signatures
-from stretto.durable.protocol import Call, Reply
+from stretto.durable.protocol import Message, Order, Rest
 from stretto_memory import values
 from stretto_workers.step.journal import fingerprint
 from stretto_workers.step.step import Step
@@ -13,6 +13,8 @@ from stretto_workers.step.step import Step
 if TYPE_CHECKING:
     from stretto_workers.pools.durable.calls import Calls
     from stretto_workers.pools.durable.gateway import Gateway
+
+POLL = 0.02  # seconds after which a warm process asks again
 
 
 class FunctionHost:
@@ -22,6 +24,8 @@ class FunctionHost:
         """`args` tell a hook's or a validator's calls apart, for one step may make several."""
         self._step, self._function, self._args = step, function, args
         self._lock = threading.RLock()
+        self._poke: Callable[[], None] | None = None
+        self._fault: Exception | None = None
         self._made: Calls | None = None
         self._gateway: Gateway | None = None
 
@@ -33,25 +37,21 @@ class FunctionHost:
 
                 step = self._step
                 tool_call = step.idempotency_key.removeprefix(f"{step.run_id}:{step.path}")
-                self._made = Calls(
-                    step, fingerprint(tool_call, self._function, values.identity(list(self._args)))[:8]
-                )
+                name = fingerprint(tool_call, self._function, values.identity(list(self._args)))[:8]
+                self._made = Calls(step, name, self._poke)
             return self._made
 
-    def begin(self, call: Call, request: dict[str, Any] | None) -> Reply:
-        return self._calls.begin(Call(*call), request)
+    def connect(self, poke: Callable[[], None]) -> None:
+        self._poke = poke
 
-    def poll(self, key: str) -> Reply:
-        return self._calls.poll(key)
-
-    def finish(self, key: str, value: bytes | None, error: dict[str, Any] | None) -> Reply:
-        return self._calls.finish(key, value, error)
-
-    def abandon(self, key: str) -> None:
-        self._calls.abandon(key)
-
-    def leave(self, failures: list[str]) -> None:
-        self._calls.leave(failures)
+    def advance(self, messages: list[Message], rest: Rest) -> tuple[list[Order], float | None]:
+        try:
+            calls = self._calls
+        except Exception as error:  # the journal could not be read
+            self._fault = error
+            return [Order("over")], 0
+        orders, pause = calls.advance(messages, rest)
+        return orders, pause if self._poke else min(POLL, POLL if pause is None else pause)
 
     def gateway(self) -> tuple[str, str]:
         with self._lock:
@@ -68,10 +68,12 @@ class FunctionHost:
         """After the function. If its execution was stopped, the block ends in the cause of that."""
         if self._gateway:
             self._gateway.close()
-        if self._made or (error is None and self._may_have_called()):
+        if self._fault:
+            raise self._fault
+        if self._made or self._may_have_called():
             self._calls.close(error)
 
     def _may_have_called(self) -> bool:
         """In an earlier execution, from which this one has then strayed."""
-        again = self._step.attempt.fence > 1 and functions.known(self._function)
+        again = self._step.attempt.fence != 1 and functions.known(self._function)
         return again and bool(signatures.parameters_of(functions.find(self._function)).context)

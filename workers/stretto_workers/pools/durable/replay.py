@@ -1,118 +1,226 @@
-"""A function's calls in the step's journal, and whether this execution keeps to them."""
+"""Matching a function's calls to its journal, and giving it their outcomes in the journal's order.
 
+The *script* lists every beginning and every outcome in that order. An outcome is due once the calls that began
+before it have begun again. A new outcome goes on the end, so a first execution is the replay of what it has just
+written. A call that the journal lacks is held until the earlier executions' part is over, for until then it may be
+an old one with other arguments. They got that far without it, so this one can.
+"""
+
+import collections
 import dataclasses
+import difflib
+import itertools
 import time
-from collections.abc import Collection, Iterable
-from typing import Any, Literal
+from collections.abc import Iterator
+from typing import Any
 
-from stretto.durable.protocol import Call
-from stretto.errors import ReplayError
-from stretto.ledger.schema.rows import Marked
-from stretto_workers.step.step import Step
+from stretto.durable.protocol import Call, Rest
+from stretto_workers.pools.durable.entries import Entry
 
-REPLAY_TIMEOUT = 10  # seconds for which a new call waits while the replay of other threads gets no further
+# Seconds for which a function that may yet move gets no further, before the script gives way; or before it strays.
+GIVE_WAY, STRAY, STRAY_IF_SLOW = 1, 10, 120
+MOST_LASTED = 600  # seconds that a library's timeout gets to cancel a step again
+ALIKE = 0.6  # of two prompts, for one to be the other corrected
 
 
-@dataclasses.dataclass
-class Entry:
-    kind: str
-    name: str
-    ordered: bool  # the function's own thread or task made it
-    within: list[str]  # the steps that it was, or may have been, made in
-    state: Literal["begun", "done", "failed", "again"] = (
-        "begun"  # "again": it failed the step, which is retried
-    )
-    value: bytes | None = None  # encoded, so that the function cannot change it
-    error: dict[str, Any] | None = None  # as `stretto.durable.failures` describes it
-    round: int = 0  # how often it has been made again
-    optional: bool = False  # a replay need not come to it, for it belongs to a failure that may not recur
-    private: bool = False
+class Strayed(Exception):
+    """The function does not make the calls that its journal holds. The message says how."""
 
-    def __str__(self) -> str:
-        return self.kind if self.kind == self.name else f'{self.kind} "{self.name}"'
 
-    def marked(self) -> Marked:
-        return Marked({name: part for name, part in vars(self).items() if name != "private"}, self.private)
+@dataclasses.dataclass(eq=False)
+class Open:
+    """A call of this execution whose outcome has not been delivered."""
+
+    call: Call
+    request: dict[str, Any] | None
+    entry: Entry
+    key: str = ""  # none while it is held
+    since: float = dataclasses.field(default_factory=time.monotonic)
+
+
+def _digest(key: str) -> str:
+    return key.partition("-")[0]
 
 
 class Replay:
     """Not safe for threads: its owner holds a lock."""
 
-    def __init__(self, step: Step, prefix: str) -> None:
-        self.journal = step.journal.section(prefix)
-        self.entries: dict[str, Entry] = {}
-        for key in self.journal.earlier_keys():
-            if found := self.journal.get(key):
-                self.entries[key] = Entry(**found.value, private=found.private)
-        ended = {key for key, entry in self.entries.items() if entry.state != "begun"}
-        # What a step did inside itself is not come to again, once that step has ended.
-        self.unvisited = {
-            key: entry
-            for key, entry in self.entries.items()
-            if not entry.optional and ended.isdisjoint(entry.within)
-        }
-        self._order: list[str] = []  # the calls of this execution
-        self._failed_at: dict[str, int] = {}  # by key: how many calls had begun when it failed
-        self._visited_at = time.monotonic()
+    def __init__(self, entries: dict[str, Entry], enter_steps: bool = True) -> None:
+        """Without `enter_steps`, what unfinished steps did inside themselves is left out too."""
+        self.entries = entries
+        self.open: dict[str, Open] = {}
+        self.held: list[Open] = []
+        self.moved = time.monotonic()
+        closed = {key for key, entry in entries.items() if entry.state != "begun" or not enter_steps}
 
-    def __len__(self) -> int:
-        return len(self._order)
+        def is_inside(entry: Entry) -> bool:
+            """What a step did inside itself is not come to again, once that step has ended."""
+            steps = (entries[key] for key in closed.intersection(entry.within))
+            # A request to the gateway that outlasted a step was not that step's.
+            return any(entry.kind != "model" or (step.ended or 2**32) > (entry.ended or 0) for step in steps)
 
-    def admits(self, call: Call, since: float) -> bool:
-        """Whether the call may go ahead. Raises ReplayError if it never will.
+        placed = sorted(
+            ((key, each) for key, each in entries.items() if each.begun), key=lambda pair: pair[1].begun or 0
+        )
+        self.unmet = {key: entry for key, entry in placed if not is_inside(entry)}  # calls yet to be made
+        # Calls with no effect that have no place in this execution's order. They are answered if they come.
+        self.skipped = {key for key, entry in placed if entry.kind == "model" and key not in self.unmet}
+        self.parents = {key for entry in self.unmet.values() if entry.shape is None for key in entry.within}
+        self._script = collections.deque(
+            sorted(
+                (ordinal, key, is_end)
+                for key, entry in self.unmet.items()
+                for ordinal, is_end in ((entry.begun, False), (entry.ended, True))
+                if ordinal is not None
+            )
+        )
+        self._earlier = max([0, *(max(entry.begun or 0, entry.ended or 0) for entry in entries.values())])
+        self.ordinals = itertools.count(self._earlier + 1)
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._taken: set[str] = set()
+        self._index: dict[tuple[Any, ...], collections.deque[str]] = collections.defaultdict(
+            collections.deque
+        )
+        for key in {**self.unmet, **entries}:
+            entry, digest = entries[key], _digest(key)
+            self._counts[digest] = max(self._counts[digest], int(key.partition("-")[2]))
+            self._index[digest, entry.place].append(key)
+            self._index[digest,].append(key)
+            if entry.shape:
+                self._index["like", entry.shape, entry.text if entry.place is None else entry.place].append(
+                    key
+                )
 
-        A new call waits until the whole journal has been replayed, for until then it may be an old one
-        with other arguments. The earlier execution got that far without it, so this one can.
-        """
-        if call.key in self.entries:
-            self.unvisited.pop(call.key, None)
-            self._visited_at = time.monotonic()
-        elif self.unvisited:
-            skipped = call.caller in ("main", "task") and any(e.ordered for e in self.unvisited.values())
-            if skipped or time.monotonic() - max(since, self._visited_at) > REPLAY_TIMEOUT:
-                raise self._strayed(call)
+    @property
+    def caught_up(self) -> bool:
+        self._pass_what_is_over()
+        return not self._script or self._script[0][0] > self._earlier
+
+    @property
+    def has_outcomes(self) -> bool:
+        self._pass_what_is_over()
+        return bool(self._script)
+
+    def _first(self, *name: Any) -> str | None:
+        keys = self._index.get(name)
+        while keys and keys[0] in self._taken:
+            keys.popleft()
+        return keys[0] if keys else None
+
+    def match(self, opened: Open) -> None:
+        """Find the call's entry, or hold it."""
+        call = opened.call
+        key = self._first(call.digest, call.place) or self._first(call.digest, None)
+        elsewhere = self._first(call.digest)
+        if not key and call.shape and elsewhere in self.skipped:
+            key = elsewhere
+        if not key and call.shape and not elsewhere:
+            key = self._first("like", call.shape, call.text if call.place is None else call.place)
+            if key and call.place is not None and not self._is_corrected(self.entries[key], call):
+                key = None
+        if key:
+            self._take(opened, key)
+        else:
+            self.held.append(opened)
+
+    def _is_corrected(self, entry: Entry, call: Call) -> bool:
+        """Whether a prompt in the place of `entry` is that one. If it is an added one, later calls will stray."""
+        after = entry.ended is not None and any(
+            each.shape is None and (each.begun or 0) > entry.ended for each in self.unmet.values()
+        )
+        return after or difflib.SequenceMatcher(None, entry.text, call.text, autojunk=False).ratio() >= ALIKE
+
+    def _take(self, opened: Open, key: str) -> None:
+        entry = opened.entry = self.entries[key]
+        opened.key, self.open[key], self.moved = key, opened, time.monotonic()
+        self._taken.add(key)
+        if key in self.skipped and entry.ended is not None:
+            self._script.appendleft((entry.ended, key, True))
+        elif (
+            not self.unmet.pop(key, None) and key not in self.skipped
+        ):  # its place in the order is yet to come
+            entry.begun = entry.ended = None
+        self.skipped.discard(key)
+
+    def admit(self, opened: Open) -> None:
+        """Give a new call its key."""
+        digest = opened.call.digest
+        self._counts[digest] += 1
+        opened.key = f"{digest}-{self._counts[digest]}"
+        self.entries[opened.key], self.open[opened.key] = opened.entry, opened
+
+    def end(self, key: str) -> None:
+        self.entries[key].ended = ordinal = next(self.ordinals)
+        self._script.append((ordinal, key, True))
+
+    def _pass_what_is_over(self) -> None:
+        while self._script:
+            ordinal, key, is_end = self._script[0]
+            if key in self.unmet or (is_end and key in self.open and self.entries[key].ended == ordinal):
+                return
+            self._script.popleft()
+
+    def next_outcome(self, rest: Rest, patient: bool) -> Open | None:
+        """The call whose outcome is due. Raises Strayed, unless the caller has a reason to be `patient`."""
+        while self.has_outcomes:
+            key = self._script[0][1]
+            entry = self.entries[key]
+            if key not in self.unmet and entry.state != "cancelled":
+                if rest == "busy" and entry.kind != "model":  # a model's caller has gone out over HTTP
+                    return None
+                self.moved = time.monotonic()
+                return self.open.pop(key)
+            if not (self._by_shape() or (rest != "busy" and self._give_way(key, entry, rest, patient))):
+                return None
+        return None
+
+    def _by_shape(self) -> bool:
+        """A changed request to the gateway is the only one of its shape that came before the next effect."""
+        asking = [opened for opened in self.held if opened.call.kind == "model"]
+        if len(asking) != 1:
             return False
-        self._order.append(call.key)
+        window = list(itertools.takewhile(lambda pair: pair[1].shape is not None, self.unmet.items()))
+        alike = [key for key, entry in window if entry.shape == asking[0].call.shape]
+        if len(alike) != 1 or len(window) == len(self.unmet) or alike[0] != self._script[0][1]:
+            return False
+        self.held.remove(asking[0])
+        self._take(asking[0], alike[0])
         return True
 
-    def check_end(self) -> None:
-        if skipped := next((entry for entry in self.unvisited.values() if entry.ordered), None):
-            raise _stray(f"it returned without making the call to {skipped}, which it made before")
+    def _give_way(self, key: str, entry: Entry, rest: Rest, patient: bool) -> bool:
+        """The function has not made the script's next call, or not cancelled it. Says whether it can go on."""
+        sure, waited = rest in ("idle", "blocking"), time.monotonic() - self.moved
+        if not (self.open or self.held) or not (sure or waited > GIVE_WAY):
+            return False
+        if key in self.open:
+            limit = STRAY + min(entry.lasted, MOST_LASTED)  # a library's timeout runs on the loop's clock
+            if waited > limit or (sure and entry.kind != "step"):
+                raise Strayed(f"it goes on waiting for {entry}, which it had cancelled")
+            return False
+        equal = [opened for opened in self.held if opened.call.digest == _digest(key)]
+        if len(equal) == 1:  # the code around it has changed, and no other call could be meant
+            self.held.remove(equal[0])
+            self._take(equal[0], key)
+            return True
+        if entry.shape is not None and not equal:
+            self.skipped.add(key)
+            del self.unmet[key]
+            return True
+        if not patient and (sure or waited > (STRAY_IF_SLOW if rest == "slow" else STRAY)):
+            raise Strayed(self._how(entry, len(equal)))
+        return False
 
-    def _strayed(self, call: Call) -> ReplayError:
-        made = Entry(call.kind, call.name, False, [])
-        if any(str(entry) == str(made) for entry in self.unvisited.values()):
-            return _stray(f"it called {made} with other arguments than before. That call was not made")
-        expected = next(iter(self.unvisited.values()))
-        return _stray(f"it called {made} where it had called {expected} before. That call was not made")
+    def _how(self, expected: Entry, equal: int) -> str:
+        if equal:
+            return (
+                f"{equal} branches made the same call to {expected}, and none is the one that made it before"
+            )
+        if not self.held:
+            return f"it waits without making the call to {expected}, which it made before"
+        if any(str(opened.entry) == str(expected) for opened in self.held):
+            return f"it called {expected} with other arguments than before. That call was not made"
+        return f"it called {self.held[0].entry} where it had called {expected} before. That call was not made"
 
-    def note_failure(self, key: str) -> None:
-        self._failed_at[key] = len(self._order)
-
-    def after_failure(self, causes: Collection[str]) -> dict[str, Marked]:
-        """The entries to rewrite when the function fails: a retry makes the calls that failed it again."""
-        latest = (key for key, place in self._failed_at.items() if place == len(self._order))
-        again = [key for key in {*causes, *latest} if key in self._failed_at]
-        if not again:
-            return {}
-        later = [
-            key for key in self._order[min(map(self._failed_at.__getitem__, again)) :] if key in self.entries
-        ]
-        for key in later:
-            self.entries[key].optional = True
-        for key in again:
-            entry = self.entries[key]
-            # A fix may change the call, unless it is a structure of which a part may have succeeded.
-            entry.optional = not (entry.kind in ("run", "map") and "task" in (entry.error or ()))
-            entry.state, entry.round = "again", entry.round + 1
-        return self.marked([*later, *again])
-
-    def marked(self, keys: Iterable[str]) -> dict[str, Marked]:
-        return {key: self.entries[key].marked() for key in keys}
-
-
-def _stray(how: str) -> ReplayError:
-    return ReplayError(
-        f"the function did not replay as it first ran: {how}. Restore its code, or move what changes between "
-        "executions, such as the time or a random value, into `context.step`. Then resume the run."
-    )
+    def missed(self) -> Iterator[Entry]:
+        """The calls with an effect that a function which ends now has left out."""
+        return (entry for entry in self.unmet.values() if entry.shape is None)

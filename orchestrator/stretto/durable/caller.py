@@ -1,0 +1,76 @@
+"""Making a Context's calls, from a thread or from a task."""
+
+import asyncio
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol, TypeVar
+
+from stretto.durable import races
+from stretto.durable.requests import Requests
+from stretto.durable.session import Origin, Session, Steps, run, run_async
+from stretto.durable.steps import StepFunction
+from stretto_memory import values
+
+T = TypeVar("T")
+
+
+class _Context(Protocol):
+    _owner: str
+
+    def _inside(self, key: str, first: str, awaited: bool) -> Any: ...
+
+
+class Caller:
+    def __init__(self, session: Session, context: _Context) -> None:
+        self.session, self._context, self._owner = session, context, context._owner
+
+    def direct(self, call: Callable[[Requests], Steps[T]]) -> T:
+        return run(self.session, call(Requests(self.session, Origin(False, self._owner))))
+
+    async def awaited(self, call: Callable[[Requests], Steps[T]]) -> T:
+        return await run_async(self.session, call(Requests(self.session, Origin(True, self._owner))))
+
+    def step(
+        self,
+        function: Callable[..., Any],
+        pool: str | None,
+        retries: int | None,
+        timeout: float | None,
+        awaited: bool,
+    ) -> Callable[..., Any]:
+        target = StepFunction(function, pool, retries, timeout)
+
+        def inner(key: str, first: str) -> Any:
+            is_async = target.is_async or inspect.iscoroutinefunction(inspect.unwrap(function))
+            return self._context._inside(key, first, is_async)
+
+        def direct(*args: Any, **kwargs: Any) -> Any:
+            return self.direct(lambda calls: calls.step(target, args, kwargs, inner))
+
+        async def awaiting(*args: Any, **kwargs: Any) -> Any:
+            return await self.awaited(lambda calls: calls.step(target, args, kwargs, inner))
+
+        wrapper = functools.update_wrapper(
+            awaiting if awaited or target.is_async else direct, function, updated=()
+        )
+        vars(wrapper)["__signature__"] = target.signature
+        if target.context:
+            hidden = target.context[0]
+            wrapper.__annotations__ = {n: hint for n, hint in wrapper.__annotations__.items() if n != hidden}
+        return wrapper
+
+    async def timer(self, seconds: float) -> None:
+        if not await self.awaited(lambda calls: calls.timer(seconds)):
+            await asyncio.sleep(seconds)
+
+    def first(self, branches: Mapping[str, Callable[[], Any]]) -> tuple[str, Any]:
+        return races.first(self.session, self._owner, branches)
+
+    async def first_async(self, branches: Mapping[str, Any]) -> tuple[str, Any]:
+        return await races.first_async(branches)
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        values.encode(state)  # raises here for what cannot be stored
+        self.session.set_state(copy.deepcopy(state))

@@ -1,0 +1,182 @@
+"""Following a function into the tasks, threads and timers that it starts.
+
+Python has no hook for these, so their entry points are wrapped, as tracers do. Outside a function that takes a
+Context, each wrapper only calls the original.
+"""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import contextvars
+import functools
+import sys
+import sysconfig
+import threading
+from collections.abc import Callable, Iterable
+from types import FrameType
+from typing import Any
+
+from stretto.durable import branches
+from stretto.durable.branches import Branch
+from stretto.errors import Cancelled
+
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_installing = threading.Lock()
+
+
+def install() -> None:
+    with _installing:
+        _install()
+
+
+@functools.cache
+def _install() -> None:
+    _wrap(threading.Thread, "start", _start)
+    _wrap(concurrent.futures.ThreadPoolExecutor, "submit", _submit)
+    _wrap(asyncio.BaseEventLoop, "create_task", _create_task)
+    _wrap(asyncio.BaseEventLoop, "call_at", _call_at)
+    original = asyncio.as_completed
+    _wrap(asyncio, "as_completed", _as_completed)
+    for module in list(sys.modules.values()):  # `from asyncio import as_completed`
+        if type(module) is type(sys) and vars(module).get("as_completed") is original:
+            vars(module)["as_completed"] = asyncio.as_completed
+
+
+def _wrap(owner: Any, name: str, inside: Callable[..., Any]) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        branch = branches.running()
+        return inside(branch, original, *args, **kwargs) if branch else original(*args, **kwargs)
+
+    setattr(owner, name, wrapper)
+
+
+def _name(work: Any) -> str:
+    return str(getattr(work, "__qualname__", type(work).__qualname__))
+
+
+def _start(parent: Branch, start: Any, thread: Any, /) -> None:
+    branch, run = parent.spawn("thread"), thread.run
+    parent.tree.remove(branch)  # until it runs
+
+    def run_in_branch() -> None:
+        if thread.daemon:  # as a rule a library's, which nothing should wait for until it makes a call
+            branches.current.set(branch)
+            run()
+        else:
+            parent.tree.add(branch).run(run)
+
+    thread.run = run_in_branch
+    if not thread.daemon:
+        parent.tree.threads[thread] = branch
+    start(thread)
+
+
+# Sets of futures and tasks, such as `wait` gives, come in the order of their hashes. So those are their places.
+class _Future(concurrent.futures.Future[Any]):
+    place: int
+
+    def __hash__(self) -> int:
+        return self.place
+
+
+class _Task(asyncio.Task[Any]):
+    def __init__(self, place: int, *args: Any, **options: Any) -> None:
+        self.place = place
+        super().__init__(*args, **options)
+
+    def __hash__(self) -> int:
+        return self.place
+
+
+def _submit(parent: Branch, submit: Any, pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The branch is the piece of work, and not the thread that happens to take it."""
+    branch = parent.spawn(_name(work))
+    place = int(str(branch.place), 16)
+    if isinstance(work, functools.partial) and isinstance(
+        context := getattr(work.func, "__self__", None), contextvars.Context
+    ):  # as `asyncio.to_thread` does, it brings its own variables
+        with contextlib.suppress(RuntimeError):
+            context.run(branches.current.set, branch)
+    token = branches.current.set(None)
+    try:
+        future = submit(pool, branch.run, work, *args, **kwargs)
+    except BaseException:
+        parent.tree.remove(branch)
+        raise
+    finally:
+        branches.current.reset(token)
+    future.place, future.__class__ = place, _Future
+    future.add_done_callback(lambda _: parent.tree.remove(branch))
+    return future
+
+
+def _create_task(parent: Branch, create: Any, loop: Any, /, coro: Any, **options: Any) -> Any:
+    branch = parent.spawn(_name(coro))
+    branch.by_user = not parent.step and _is_users(parent)
+    if options.get("context") is None:
+        options["context"] = contextvars.copy_context()
+    with contextlib.suppress(RuntimeError):  # the context is in use, and the two share a branch
+        options["context"].run(branches.current.set, branch)
+    try:
+        if loop.get_task_factory() or loop.is_closed():
+            task = create(loop, coro, **options)
+        else:
+            task = _Task(int(str(branch.place), 16), coro, loop=loop, **options)
+    except BaseException:
+        parent.tree.remove(branch)
+        raise
+    branch.task = task
+    task.add_done_callback(lambda _: parent.tree.remove(branch))
+    return task
+
+
+def _as_completed(_: Branch, as_completed: Any, /, fs: Iterable[Any], **options: Any) -> Any:
+    """The original starts its tasks in the order of their addresses."""
+    return as_completed([asyncio.ensure_future(each) for each in dict.fromkeys(fs)], **options)
+
+
+def _is_users(branch: Branch) -> bool:
+    """Whether the workflow's own code has called into asyncio."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        module = str(frame.f_globals.get("__name__"))
+        if module == "asyncio.events":  # the task itself is one of asyncio's coroutines
+            break
+        if module != __name__ and not module.startswith(("asyncio.", "stretto.durable.races")):
+            package = module.partition(".")[0]
+            installed = frame.f_code.co_filename.startswith(_INSTALLED) or package.startswith("stretto")
+            return package == branch.tree.package or not installed
+        frame = frame.f_back
+    return branch.by_user
+
+
+def _call_at(
+    branch: Branch, call_at: Any, loop: Any, /, when: float, callback: Any, *args: Any, **options: Any
+) -> Any:
+    """The workflow's own `asyncio.sleep`, `wait_for` and `timeout` are calls. A library's, or a step's, are not."""
+    if branch.step or branch.tree.timer is None or not _is_users(branch):
+        return call_at(loop, when, callback, *args, **options)
+    return _Timer(loop, branch.tree.timer, when, callback, args)
+
+
+class _Timer(asyncio.TimerHandle):
+    def __init__(self, loop: Any, sleep: Any, when: float, callback: Any, args: tuple[Any, ...]) -> None:
+        super().__init__(when, callback, args, loop)
+
+        async def timer() -> None:
+            try:
+                await sleep(max(0, when - loop.time()))
+            except Cancelled as cancelled:
+                if len(args) == 2 and asyncio.isfuture(args[0]) and not args[0].done():  # `asyncio.sleep`
+                    args[0].set_exception(cancelled)
+            else:
+                callback(*args)
+
+        self._task = loop.create_task(timer())
+
+    def cancel(self) -> None:
+        super().cancel()
+        self._task.cancel()
