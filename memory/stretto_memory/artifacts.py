@@ -10,7 +10,8 @@ from typing import IO, Any
 
 from stretto_drivers.errors import StrettoError
 from stretto_memory.blobs import BlobStore
-from stretto_memory.errors import LimitExceeded
+from stretto_memory.decoding import decode
+from stretto_memory.errors import LimitExceeded, Unreadable
 
 MAX_BYTES = 2 * 2**30
 MEMORY_NAME = "TaskMemory"
@@ -58,8 +59,8 @@ class Artifact:
 
     def text(self) -> str:
         try:
-            return self.read().decode("utf-8-sig")
-        except UnicodeDecodeError:
+            return decode(self.read(), None if self.name and self.mime.startswith("text/") else "utf-8").text
+        except Unreadable:
             raise StrettoError(
                 f'artifact "{self.namespace}" ({self.mime}) is not UTF-8 text. Use .read() or .save(path).'
             ) from None

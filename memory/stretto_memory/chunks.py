@@ -24,16 +24,18 @@ def split(text: str, chars: int, *, overlap: int = 0, markdown: bool = False) ->
     return [chunk for block in blocks(text, chars) for chunk in splitter.chunks(block)]
 
 
-def chunks_of(artifact: Artifact, chars: int, window: Window, abort: Abort | None = None) -> list[str]:
+def chunks_of(
+    artifact: Artifact, chars: int, window: Window, abort: Abort | None = None, warn: loaders.Warn = None
+) -> list[str]:
     """The chunks of a namespace. They have at most `chars` characters, and fewer where the window needs it."""
     if artifact.mime == PASSAGES:
         return msgspec.json.decode(artifact.read(), type=list[str])
     window = window._replace(chars=chars)
-    if artifact.mime in (loaders.JSON, *loaders.TABLES):
+    if artifact.mime in loaders.RECORDS:
         # Each chunk then carries its own keys or column names, and strings lose their escapes.
-        pieces = split(outline(loaders.load(artifact, abort)), chars)
+        pieces = split(outline(loaders.load(artifact, abort, warn)), chars)
     else:
-        document = loaders.document_of(artifact, abort)
+        document = loaders.document_of(artifact, abort, warn)
         if document.markdown and sections.has_table(document.text):
             return [chunk.text for chunk in sections.chunks_of_document(document, window)]
         pieces = split(document.text, chars, overlap=chars // 10, markdown=document.markdown)

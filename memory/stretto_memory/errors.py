@@ -23,3 +23,7 @@ class LimitExceeded(StrettoError):
 
 class Unreadable(StrettoError):
     """A file is not what its name says, is ambiguous, or holds no text."""
+
+
+class NeedsOcr(Unreadable):
+    """A file holds a scan, and the extra that reads scans is not installed."""

@@ -38,6 +38,9 @@ class Embedder(Protocol):
     @property
     def alias(self) -> str: ...
 
+    def warn(self, message: str) -> object:
+        """Tell whoever asked for the index what was left out of a file."""
+
     @property
     def chunk_chars(self) -> int: ...
 
@@ -158,7 +161,7 @@ class Indexes:
         return record if record and self.vectors.count(record.index) == record.chunks else None
 
     def _build(self, folder: str, key: str, name: str, artifact: Artifact, embedder: Embedder) -> IndexRecord:
-        texts = chunks.chunks_of(artifact, embedder.chunk_chars, embedder.window, self._abort)
+        texts = chunks.chunks_of(artifact, embedder.chunk_chars, embedder.window, self._abort, embedder.warn)
         record = IndexRecord(name, embedder.model, len(texts), digest=digest_of(texts))
         earlier = records.read(self._blobs, key, IndexRecord)
         done = 0

@@ -128,7 +128,7 @@ class TaskMemory:
 
     def _check_readable(self, artifact: Artifact) -> None:
         # A sheet that gives no rows can still be searched, as a table.
-        read = loaders.load if artifact.mime in (loaders.JSON, *loaders.TABLES) else loaders.text_of
+        read = loaders.load if artifact.mime in loaders.RECORDS else loaders.text_of
         try:
             read(artifact, self._abort)
         except BaseException:

@@ -34,6 +34,9 @@ class Words:
             self.calls.append(list(texts))
         return [self.vector(text) for text in texts]
 
+    def warn(self, message):
+        raise AssertionError(message)
+
     def vector(self, text):
         vector = [0.0] * self.dimensions
         for word in re.findall(r"\w+", text.lower()):

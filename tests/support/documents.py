@@ -36,7 +36,9 @@ def pdf(*pages, password=None, form=None, scanned=(), tilde_means=None):
     writer = PdfWriter()
     font = _dictionary(Type="/Font", Subtype="/Type1", BaseFont="/Helvetica")
     if tilde_means:
-        font[NameObject("/ToUnicode")] = _stream(f"1 beginbfchar\n<7E> <{tilde_means}>\nendbfchar".encode())
+        font[NameObject("/ToUnicode")] = writer._add_object(
+            _stream(f"1 beginbfchar\n<7E> <{tilde_means}>\nendbfchar".encode())
+        )
     for number, text in enumerate(pages, 1):
         page = writer.add_blank_page(600, 800)
         page[NameObject("/Resources")] = resources = _dictionary(Font=_dictionary(F1=font))

@@ -24,9 +24,16 @@ class Spoken(msgspec.Struct, frozen=True):
     used: Metered
 
 
-class Transcribed(msgspec.Struct, frozen=True):
+class Segment(msgspec.Struct, frozen=True):
+    start: float  # seconds
+    end: float
+    text: str
+
+
+class Transcribed(msgspec.Struct, frozen=True, omit_defaults=True):
     text: str
     used: Metered
+    segments: list[Segment] = []
 
 
 class SpeechDriver(Protocol):
@@ -42,5 +49,7 @@ class TranscriptionDriver(Protocol):
     max_seconds: float  # in one call
     tokens_per_second: int  # that a budget reserves each way
 
-    def transcribe(self, wav: bytes, params: dict[str, Any], abort: Abort) -> Transcribed:
-        """Make one call, with no retry, for a 16-bit mono WAV file at `RATE`."""
+    def transcribe(
+        self, wav: bytes, params: dict[str, Any], abort: Abort, times: bool = False
+    ) -> Transcribed:
+        """Make one call, with no retry, for a 16-bit mono WAV file at `RATE`. `times` asks for segments."""

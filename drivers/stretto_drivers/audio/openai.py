@@ -7,7 +7,7 @@ import msgspec
 
 from stretto_drivers.abort import Abort
 from stretto_drivers.audio import pcm
-from stretto_drivers.audio.base import SpeechDriver, Spoken, Transcribed
+from stretto_drivers.audio.base import Segment, SpeechDriver, Spoken, Transcribed
 from stretto_drivers.clients.openai import OpenAIClient
 from stretto_drivers.errors import ProviderError
 from stretto_drivers.model import Metered, ModelConfig
@@ -27,6 +27,7 @@ class _Usage(msgspec.Struct):
 class _Transcript(msgspec.Struct):
     text: str
     usage: _Usage | None = None
+    segments: list[Segment] | None = None
 
 
 def open_speech(config: ModelConfig, home: Path) -> SpeechDriver:
@@ -67,12 +68,16 @@ class OpenAITranscription:
         self._config = config
         self._client = OpenAIClient(config)
 
-    def transcribe(self, wav: bytes, params: dict[str, Any], abort: Abort) -> Transcribed:
-        body = self._config.params | params | {"model": self._config.model}
+    def transcribe(
+        self, wav: bytes, params: dict[str, Any], abort: Abort, times: bool = False
+    ) -> Transcribed:
+        timed = {"response_format": "verbose_json"} if times else {}
+        body = timed | self._config.params | params | {"model": self._config.model}
         if not str(body.get("response_format", "json")).endswith("json"):
             raise ProviderError('a transcription is plain text. Take "response_format" out of `params`.')
         files = [("file", ("audio.wav", wav, "audio/wav"))]
         reply = self._client.upload("/audio/transcriptions", body, files, _Transcript, abort)
         usage = reply.usage or _Usage()
         seconds = usage.seconds or pcm.seconds(wav)
-        return Transcribed(reply.text, Metered(usage.input_tokens, usage.output_tokens, seconds=seconds))
+        used = Metered(usage.input_tokens, usage.output_tokens, seconds=seconds)
+        return Transcribed(reply.text, used, (times and reply.segments) or [])

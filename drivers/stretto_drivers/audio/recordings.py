@@ -50,6 +50,11 @@ def _opened(source: IO[bytes], what: str) -> Iterator[InputContainer]:
 def _decoded(source: IO[bytes], what: str) -> Iterator[av.AudioFrame]:
     bad = itertools.count(1)
     with _opened(source, what) as container:
+        if (tracks := len(container.streams.audio)) > 1:
+            raise StrettoError(
+                f"{what} has {tracks} sound tracks, and only one would be heard. Save each by itself, or mix them: "
+                f"ffmpeg -i FILE -filter_complex amix=inputs={tracks} mixed.flac"
+            )
         for packet in container.demux(container.streams.audio[0]):
             try:
                 yield from packet.decode()

@@ -7,7 +7,7 @@ import numpy as np
 
 from stretto_drivers.abort import Abort
 from stretto_drivers.audio import pcm
-from stretto_drivers.audio.base import Transcribed
+from stretto_drivers.audio.base import Segment, Transcribed
 from stretto_drivers.errors import ConfigError
 from stretto_drivers.local.files import converted, fetch, list_files
 from stretto_drivers.model import Metered, ModelConfig
@@ -26,7 +26,9 @@ class WhisperTranscription:
         self._model = WhisperModel(str(_folder(config.model)), **{"compute_type": "int8"} | options)
         self._params = config.params
 
-    def transcribe(self, wav: bytes, params: dict[str, Any], abort: Abort) -> Transcribed:
+    def transcribe(
+        self, wav: bytes, params: dict[str, Any], abort: Abort, times: bool = False
+    ) -> Transcribed:
         # Without the filter, Whisper makes up words for silence.
         given = {"vad_filter": True} | self._params | params
         if "prompt" in given:
@@ -37,11 +39,12 @@ class WhisperTranscription:
             segments, _ = self._model.transcribe(samples, **given)
         except (TypeError, ValueError) as error:
             raise ConfigError(f"faster-whisper does not take these `params`: {error}") from None
-        text = ""
+        found = []
         for segment in segments:
             abort.check()
-            text += segment.text
-        return Transcribed(text, Metered(seconds=pcm.seconds(wav)))
+            found.append(Segment(float(segment.start), float(segment.end), segment.text))
+        text = "".join(each.text for each in found)
+        return Transcribed(text, Metered(seconds=pcm.seconds(wav)), found if times else [])
 
 
 def _folder(model: str) -> Path:

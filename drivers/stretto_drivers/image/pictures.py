@@ -2,32 +2,66 @@
 
 import io
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO
 
+import pi_heif
 from PIL import Image, ImageOps
 
 from stretto_drivers.errors import StrettoError
 from stretto_drivers.image.base import IMAGE_TYPES, ImageRequest
 
 MAX_PIXELS = 80_000_000
-_READABLE = ("PNG", "JPEG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
+READABLE = ("PNG", "JPEG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "HEIF")
 _UNREADABLE = (OSError, SyntaxError, ValueError, EOFError)
+# What says how to draw an image, and nothing of who took it or where
+_UNTELLING = {
+    *("jfif", "jfif_version", "jfif_unit", "jfif_density", "dpi", "progressive", "progression", "adobe"),
+    *("adobe_transform", "gamma", "srgb", "chromaticity", "transparency", "interlace", "aspect"),
+    *("loop", "background", "timestamp", "duration"),
+}
+
+pi_heif.register_heif_opener()
 
 
-def read(source: IO[bytes], what: str) -> Image.Image:
-    """The image upright, as RGB or, if any of it is transparent, as RGBA."""
-    too_large = StrettoError(f"{what} has more than {MAX_PIXELS:,} pixels. Scale it down.")
+@contextmanager
+def _opened(source: IO[bytes], what: str) -> Iterator[Image.Image]:
+    source.seek(0)
     try:
-        opened = Image.open(source, formats=_READABLE)
-        if opened.width * opened.height > MAX_PIXELS:
-            raise too_large
-        image = ImageOps.exif_transpose(opened)
+        yield Image.open(source, formats=READABLE)
     except Image.DecompressionBombError:
-        raise too_large from None
+        raise _too_large(what) from None
     except _UNREADABLE:
         raise StrettoError(
             f"{what} is not an image that can be read, or is damaged. Save it as PNG, JPEG or WebP."
         ) from None
+
+
+def _too_large(what: str) -> StrettoError:
+    return StrettoError(f"{what} has more than {MAX_PIXELS:,} pixels. Scale it down.")
+
+
+def count(source: IO[bytes], what: str) -> int:
+    """Its pages or frames. A phone's JPEG holds previews and depth maps too, which are not."""
+    with _opened(source, what) as opened:
+        return 1 if opened.format == "MPO" else getattr(opened, "n_frames", 1)
+
+
+def frames(source: IO[bytes], what: str) -> Iterator[Image.Image]:
+    """Each upright and with no tags, as RGB or, if any of it is transparent, as RGBA."""
+    total = count(source, what)
+    with _opened(source, what) as opened:
+        for number in range(total):
+            opened.seek(number)
+            if opened.width * opened.height > MAX_PIXELS:
+                raise _too_large(what)
+            image = _in_colour(ImageOps.exif_transpose(opened))
+            image.info = {}
+            yield image
+
+
+def _in_colour(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
         image = image.convert("I").point(lambda value: value / 257)
     if image.has_transparency_data:
@@ -35,6 +69,47 @@ def read(source: IO[bytes], what: str) -> Image.Image:
         if image.getchannel("A").getextrema() != (255, 255):
             return image
     return image.convert("RGB")
+
+
+def read(source: IO[bytes], what: str) -> Image.Image:
+    """The only frame."""
+    if (total := count(source, what)) > 1:
+        raise StrettoError(
+            f"{what} has {total:,} pages or frames, and one is needed. Save that one by itself."
+        )
+    return next(frames(source, what))
+
+
+def for_chat(source: IO[bytes], what: str, max_bytes: int, max_side: int) -> Iterator[tuple[bytes, str]]:
+    """Each frame with its MIME type: upright, with no tags, and as large as the limits allow."""
+    with _opened(source, what) as original:
+        lossless = original.format in ("PNG", "GIF", "BMP", "TIFF")
+    alone = count(source, what) == 1
+    source.seek(0)
+    data = source.read(max_bytes + 1)
+    for image in frames(source, what):
+        as_it_is = alone and len(data) <= max_bytes and max(image.size) <= max_side and _if_plain(data)
+        yield (data, as_it_is) if as_it_is else _within(image, lossless, max_bytes, max_side)
+
+
+def _if_plain(data: bytes) -> str | None:
+    """The type of a file that every provider takes as it is."""
+    image = Image.open(io.BytesIO(data), formats=READABLE)
+    image.load()  # a PNG may have tags after its pixels
+    extras = {name for name, _ in getattr(image, "applist", ())} - {"APP0", "APP14"}
+    plain = image.format in ("PNG", "JPEG", "WEBP") and image.info.keys() <= _UNTELLING and not extras
+    return image.get_format_mimetype() if plain else None
+
+
+def _within(image: Image.Image, lossless: bool, max_bytes: int, max_side: int) -> tuple[bytes, str]:
+    image.thumbnail((max_side, max_side))
+    if (lossless or image.mode == "RGBA") and len(data := _encode(image, "PNG")) <= max_bytes:
+        return data, "image/png"
+    image = opaque(image) if image.mode == "RGBA" else image
+    while len(data := _encode(image, "JPEG", quality=90)) > max_bytes:
+        scale = 0.95 * math.sqrt(max_bytes / len(data))
+        image = image.resize((max(1, int(image.width * scale)), max(1, int(image.height * scale))))
+    return data, "image/jpeg"
 
 
 def read_mask(source: IO[bytes], size: tuple[int, int]) -> Image.Image:
@@ -99,7 +174,7 @@ def deliver(data: bytes, ending: str | None) -> tuple[bytes, str]:
     return _encode(opaque(image) if mime == "image/jpeg" else image, mime.removeprefix("image/")), ending
 
 
-def _encode(image: Image.Image, kind: str) -> bytes:
+def _encode(image: Image.Image, kind: str, quality: int = 95) -> bytes:
     out = io.BytesIO()
-    image.save(out, kind, quality=95, icc_profile=None)
+    image.save(out, kind, quality=quality, icc_profile=None)
     return out.getvalue()

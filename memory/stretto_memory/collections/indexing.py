@@ -74,19 +74,18 @@ def cut_all(documents: Iterable[Given], window: Window, abort: Abort) -> tuple[l
 
 
 def _cut(given: Given, window: Window, abort: Abort) -> Cut:
-    file, warning = given.file, None
-    if file.mime in (loaders.JSON, *loaders.TABLES):
-        found = _rows(loaders.load(file, abort), None, window)
+    document = loaders.document_of(file := given.file, abort)
+    if file.mime in loaders.RECORDS:
+        found = _rows(loaders.data_of(file, document), None, window)
     else:
-        document = loaders.document_of(file, abort)
-        found, warning = _document(document, window), document.warning
+        found = _document(document, window)
     kept = []
     for chunk in islice(found, MAX_CHUNKS + 1):
         abort.check()
         kept.append(chunk)
     if len(kept) > MAX_CHUNKS:
         raise LimitExceeded(f'"{given.id}" has over {MAX_CHUNKS:,} chunks or rows. Split it.')
-    return Cut(given, kept, warning)
+    return Cut(given, kept, document.warning)
 
 
 def _document(document: Document, window: Window) -> Iterator[Chunk]:

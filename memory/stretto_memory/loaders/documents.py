@@ -12,13 +12,11 @@ from typing import IO
 import msgspec
 
 from stretto_drivers.abort import Abort
-from stretto_drivers.errors import StrettoError
 from stretto_memory.errors import LimitExceeded, Unreadable
 from stretto_memory.loaders import formats
 
-MAX_SECONDS = 300.0
+MAX_SECONDS = 300.0  # for a document, and again for each page that OCR reads
 MAX_MEMORY_BYTES = 4 * 2**30
-NO_LIBRARY = 3  # the exit status of a parser that cannot start
 _IDLE_SECONDS = 30  # for which a parser waits for the next document
 
 
@@ -28,7 +26,8 @@ class Part(msgspec.Struct, frozen=True):
     text: str
     page: int | None = None
     sheet: str = ""
-    cells: list[list[str]] = []
+    cells: list[list[str]] = []  # of a sheet, from A1
+    kinds: list[str] = []  # for each row, a letter for each cell, from `tables.kind_of`
 
 
 class Document(msgspec.Struct, frozen=True):
@@ -51,6 +50,7 @@ class ParseResult(msgspec.Struct, frozen=True):
     document: Document | None = None
     error: str = ""
     over_limit: bool = False
+    going_on: bool = False  # a page has been read, and more is to come
 
 
 def send(stream: IO[bytes], message: Request | ParseResult) -> None:
@@ -93,12 +93,13 @@ class _Parser:
         try:
             with abort.closing(process.kill):
                 send(process.stdin, request)
-                return msgspec.msgpack.decode(receive(process.stdout), type=ParseResult)
+                while (reply := msgspec.msgpack.decode(receive(process.stdout), type=ParseResult)).going_on:
+                    deadline.cancel()
+                    deadline = _start_timer(MAX_SECONDS, give_up)
+                return reply
         except (OSError, msgspec.DecodeError):
             if late.is_set():
                 raise LimitExceeded(f"parsing it takes over {MAX_SECONDS:g} seconds. Split it.") from None
-            if process.wait() == NO_LIBRARY:
-                raise StrettoError("the xberg package does not load. Install Stretto again.") from None
             raise LimitExceeded(
                 f"the parser crashed, or needed over {MAX_MEMORY_BYTES // 2**20:,} MiB of memory. "
                 "Split the file, or export it again."
@@ -171,7 +172,7 @@ atexit.register(parsers.close)
 
 
 def parse(data: bytes, mime: str, max_unpacked_bytes: int, abort: Abort | None = None) -> Document:
-    """A document of one of the types in `formats.PARSED`. HTML must be UTF-8."""
+    """A document of a type for which `formats.is_parsed`. HTML must be UTF-8."""
     abort = abort or Abort()
     with parsers.borrow(abort) as parser:
         reply = parser.ask(Request(data, mime, max_unpacked_bytes), abort)

@@ -1,133 +1,167 @@
-"""A document's Markdown, from xberg. Only the parser's process imports this."""
+"""Which reader a document goes to, and what it holds besides its text. Only the parser's process imports this."""
 
-import asyncio
+import email
+import email.policy
 import io
-import json
 import re
-import uuid
 import zipfile
-from typing import Any
+from collections.abc import Iterator
+from email.message import Message
 
-import xberg
+from PIL import Image
 
-from stretto_memory.errors import LimitExceeded, Unreadable
-from stretto_memory.loaders import formats, repairs
-from stretto_memory.loaders.documents import Document, Part, Request
+from stretto_drivers.errors import StrettoError
+from stretto_drivers.image import pictures
+from stretto_memory.errors import LimitExceeded, NeedsOcr, Unreadable
+from stretto_memory.loaders import formats, ocr, pages, texts
+from stretto_memory.loaders.documents import Document, Part
 
-_SCAN_CHARS = 50  # a scanned page with no more text than this has only a page number or a stamp
-_TOKEN = uuid.uuid4().hex  # which no document can hold
-_PAGE_MARK = re.compile(rf"<!-- {_TOKEN} (\d+) -->")
-_ESCAPE = re.compile(r"\\([!-/:-@\[-`{}~])")  # of any punctuation but the bar, which tables need escaped
+_LOGO_PIXELS = 300_000  # a smaller picture inside a document is a logo or an icon
+_CAPTION = 500  # characters. A document with no more text than this is there for its pictures.
+_PLACEHOLDER = re.compile(r"!\[[^]]*\]\([^)]*\)")  # of a picture, in Markdown
+_MAX_DEPTH = 10  # of mails attached to mails
 
 
-def extract(request: Request) -> Document:
-    data, mime = request.data, request.mime
-    _check_unpacked_size(data, request.max_unpacked_bytes)
-    data, equations = repairs.repair(data, mime, _TOKEN)
-    found = _convert(data, mime, request.max_unpacked_bytes)
-    if mime in formats.SPREADSHEETS:
-        return Document(_sheets(found))
-    if mime == formats.PPTX:
-        return Document([_slide(page) for page in found.pages or ()])
-    text = found.content if mime in (*formats.HTML, formats.EPUB) else _unescaped(found.content)
-    if equations:
-        written = _PAGE_MARK.sub("", _convert(equations, mime, request.max_unpacked_bytes).content)
-        latex = [each.strip().strip("$").strip() for each in written.split(_TOKEN)[1:]]
-        text = re.sub(rf"{_TOKEN}x(\d+)x", lambda place: f"${latex[int(place[1])]}$", text)
+def extract(data: bytes, mime: str, limit: int, depth: int = 0) -> Document:
+    """`limit` is the bytes that it may unpack to."""
+    _check_unpacked_size(data, limit)
+    try:
+        return _read(data, mime, limit, depth)
+    except (StrettoError, MemoryError, ImportError):
+        raise
+    except Exception as error:  # each library has errors of its own, in words that may quote the document
+        kind, words = formats.PARSED.get(mime, "image"), repr(error).lower()
+        if "password" in words or "encrypted" in words:
+            raise Unreadable(f"the {kind} file needs a password. Save a copy without one.") from None
+        if "security" in words:
+            raise LimitExceeded("it is too large or too deeply nested to parse. Split it.") from None
+        raise Unreadable(
+            f"it is not a readable {kind} file. Save it again as {kind}, with no password."
+        ) from None
+
+
+def _read(data: bytes, mime: str, limit: int, depth: int) -> Document:
+    # Each reader takes a tenth of a second to import.
     if mime == formats.PDF:
-        return _pdf(_pages(text), found)
-    # Where the pages of any other format break depends on the program that shows it.
-    return Document([Part(_PAGE_MARK.sub("", text).strip())])
+        from stretto_memory.loaders import pdf
 
+        return pdf.read(data)
+    if mime in formats.SPREADSHEETS:
+        from stretto_memory.loaders import sheets
 
-def _unescaped(markdown: str) -> str:
-    """A model, or a search for "<name>", should find the characters that the author typed."""
-    return _ESCAPE.sub(r"\1", markdown)
+        return sheets.read(data, mime)
+    if mime in formats.PICTURES:
+        return _picture(data)
+    if mime == formats.EML:
+        return _mail(data, limit, depth)
+    from stretto_memory.loaders import office, slides
+
+    return _with_pictures(slides.read(data) if mime == formats.PPTX else office.read(data, mime, limit), data)
 
 
 def _check_unpacked_size(data: bytes, limit: int) -> None:
-    if data.startswith(b"PK\3\4"):
-        unpacked = sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(data)).infolist())
+    if zipfile.is_zipfile(packed := io.BytesIO(data)):
+        unpacked = sum(entry.file_size for entry in zipfile.ZipFile(packed).infolist())
         if unpacked > limit:
             raise LimitExceeded(
                 f"it unpacks to {unpacked:,} bytes, and a document may have {limit:,}. Split it."
             )
 
 
-def _convert(data: bytes, mime: str, limit: int) -> Any:
-    config = xberg.ExtractionConfig(
-        output_format="markdown",
-        disable_ocr=True,
-        use_cache=False,
-        escape_markdown=False,
-        enable_quality_processing=False,
-        pages=xberg.PageConfig(
-            extract_pages=mime in (*formats.SPREADSHEETS, formats.PPTX),
-            insert_page_markers=True,
-            marker_format=f"\n\n<!-- {_TOKEN} {{page_num}} -->\n\n",
-        ),
-        html_options=xberg.ConversionOptions(
-            sup_symbol="^",
-            sub_symbol="~",
-            compact_tables=True,
-            extract_metadata=False,
-            skip_images=True,
-            max_depth=repairs.MAX_HTML_DEPTH + 2,
-            # That would keep only the article, and so drop parts of a user's own file.
-            preprocessing=xberg.PreprocessingOptions(enabled=False),
-        ),
-        # The defaults refuse a sheet of 100,000 cells. Size, time and memory bound the work instead.
-        security_limits=xberg.SecurityLimits(
-            max_archive_size=limit,
-            max_content_size=4 * limit,
-            max_compression_ratio=limit,
-            max_iterations=limit,
-            max_table_cells=limit,
-        ),
-    )
-
-    async def run() -> Any:
-        return await xberg.extract(xberg.ExtractInput(kind="bytes", bytes=data, mime_type=mime), config)
-
-    result = asyncio.run(run())
-    if not result.results:
-        raise RuntimeError(result.errors[0].message)
-    return result.results[0]
-
-
-def _pages(text: str) -> list[Part]:
-    before, *rest = _PAGE_MARK.split(text)
-    pages = [(1, before), *zip(map(int, rest[::2]), rest[1::2], strict=True)]
-    return [Part(content.strip(), number) for number, content in pages if content.strip()]
-
-
-def _slide(page: Any) -> Part:
-    notes = f"\n\nNotes: {page.speaker_notes}" if page.speaker_notes else ""
-    return Part(_unescaped(page.content).strip() + notes, page.page_number)
-
-
-def _pdf(pages: list[Part], found: Any) -> Document:
-    about = json.loads(str(found.metadata.format))
-    with_text = {part.page for part in pages if len(part.text) > _SCAN_CHARS}
-    scanned = sorted(set(about.get("scanned_pages") or ()) - with_text)
-    if all(part.page in scanned for part in pages):
-        raise Unreadable("the PDF holds no text; it may be a scan. Run it through OCR first.")
-    filled = next((field for field in found.form_fields if field.value), None)
-    if filled and about["page_count"] > 1:
-        # A form's values come after the last page, whichever page they stand on.
-        last = pages[-1]
-        if (start := last.text.rfind(f"{filled.full_name}: {filled.value}")) >= 0:
-            pages[-1:] = [Part(last.text[:start].strip(), last.page), Part(last.text[start:])]
-    listed = ", ".join(map(str, scanned))
+def _picture(data: bytes) -> Document:
+    count = pictures.count(io.BytesIO(data), "it")
+    ocr.check(count, "a picture")
+    found = list(map(ocr.blocks_in, pictures.frames(io.BytesIO(data), "it")))
+    if not any(found):
+        raise Unreadable(
+            "OCR finds no text in the picture. To show it to a model, use a PromptTask's `images`."
+        )
+    empty = ", ".join(str(number) for number, blocks in enumerate(found, 1) if not blocks)
     return Document(
-        pages, warning=f"these pages are scans, and were not read: {listed}." if scanned else None
+        pages.parts_of(found, headings=False),
+        warning=f"OCR found no text on page {empty}." if empty else None,
     )
 
 
-def _sheets(found: Any) -> list[Part]:
-    lines = set(re.findall(r"## .* \(hidden\)$", _unescaped(found.content), re.MULTILINE))
-    return [
-        Part(f"## {page.sheet_name}\n\n{page.content.strip()}", None, page.sheet_name, page.tables[0].cells)
-        for page in found.pages or ()
-        if page.tables and f"## {page.sheet_name} (hidden)" not in lines
-    ]
+def _is_large_picture(data: bytes) -> bool:
+    try:
+        with Image.open(io.BytesIO(data), formats=pictures.READABLE) as image:
+            return image.width * image.height > _LOGO_PIXELS
+    except (OSError, ValueError):
+        return False
+
+
+def _with_pictures(document: Document, data: bytes) -> Document:
+    """A scan may have been pasted into a document."""
+    if not data.startswith(b"PK"):
+        return document
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    names = [name for name in archive.namelist() if formats.mime_of(name) in formats.PICTURES]
+    if not (large := [name for name in names if _is_large_picture(archive.read(name))]):
+        return document
+    words = _PLACEHOLDER.sub("", document.text).strip()
+    if len(words) > _CAPTION or (words and not ocr.is_installed()):
+        return Document(document.parts, warning=f"Its pictures ({len(large)}) were not read.")
+    ocr.check(len(large), "its pictures")
+    frames = (
+        frame
+        for name in large
+        for frame in pictures.frames(io.BytesIO(archive.read(name)), "a picture in it")
+    )
+    read = pages.parts_of(list(map(ocr.blocks_in, frames)), headings=False)
+    return Document([*document.parts, *(Part(part.text) for part in read)])
+
+
+def _mail(data: bytes, limit: int, depth: int) -> Document:
+    from stretto_memory.loaders import office
+
+    if depth > _MAX_DEPTH:
+        raise LimitExceeded(f"its mails are attached {_MAX_DEPTH} deep. Save the inner ones by themselves.")
+    message = email.message_from_bytes(data, policy=email.policy.default)
+    attached = list(_detach(message))
+    parts, notes = list(office.read(message.as_bytes() if attached else data, formats.EML, limit).parts), []
+    for name, mime, content in attached:
+        try:
+            texts.check_format(name, mime)
+            found = (
+                extract(content, mime, limit, depth + 1)
+                if formats.is_parsed(mime)
+                else texts.read(content, name, mime)
+            )
+        except (NeedsOcr, LimitExceeded) as error:
+            raise type(error)(f'in its attachment "{name}", {error}') from None
+        except StrettoError as error:
+            notes.append(f'Its attachment "{name}" was not read: {error}')
+            continue
+        parts.append(Part(f"# Attachment: {name}\n\n{found.text}"))
+        notes += [f'In its attachment "{name}": {found.warning}'] if found.warning else []
+    return Document(parts, warning=" ".join(notes) or None)
+
+
+def _detach(message: Message) -> Iterator[tuple[str, str, bytes]]:
+    """Take the attachments out of a mail, and give the name, type and content of each."""
+    if message.get_content_maintype() != "multipart" or not message.is_multipart():
+        return
+    kept: list[Message | str] = []
+    for part in message.get_payload():
+        assert isinstance(part, Message)
+        mime, name = part.get_content_type(), part.get_filename()
+        if (
+            mime.startswith(("multipart/", "text/"))
+            and not name
+            and part.get_content_disposition() != "attachment"
+        ):
+            yield from _detach(part)
+            kept.append(part)
+            continue
+        content = bytes(part.get_payload(0) if part.is_multipart() else part.get_payload(decode=True))  # type: ignore[arg-type]
+        mime = named if (named := formats.mime_of(name or "")) != formats.BINARY else mime
+        if mime in formats.HTML:
+            content = texts.read(content, name or "", mime).text.encode()
+        if (
+            mime not in formats.PICTURES
+            or part.get_content_disposition() == "attachment"
+            or _is_large_picture(content)
+        ):
+            yield " ".join((name or mime).split()), mime, content
+    message.set_payload(kept)

@@ -15,7 +15,6 @@ from stretto_memory.loaders import formats
 MAX_HTML_DEPTH = 400  # much more overflows xberg's stack
 _WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}"
-_DRAWING = "{http://schemas.openxmlformats.org/drawingml/2006/main}"
 _OPEN = "{urn:oasis:names:tc:opendocument:xmlns:%s:1.0}"
 _WORD_BODY = "word/document.xml"
 _RTF_RAISED = re.compile(rb"\\\\|(\\super(?![a-z0-9]) ?)")
@@ -28,8 +27,6 @@ def repair(data: bytes, mime: str, token: str) -> tuple[bytes, bytes | None]:
     """
     if mime == formats.DOCX:
         return _word(data, token)
-    if mime == formats.PPTX:
-        return _slides(data), None
     if mime == formats.ODT:
         return _open_text(data), None
     if mime == formats.RTF:  # a raised 6 would join the 10 before it
@@ -45,10 +42,8 @@ def _word(data: bytes, token: str) -> tuple[bytes, bytes | None]:
     source = archive.read(_WORD_BODY) if _WORD_BODY in archive.namelist() else b""
     if b"vanish" not in source and b"oMath" not in source:
         return data, None
-    root = _xml(source)
-    for mark in root.findall(f".//{_WORD}r/{_WORD}rPr/{_WORD}vanish"):
-        if mark.get(f"{_WORD}val") not in ("0", "false", "off"):
-            mark.getparent().getparent().clear()
+    root = xml(source)
+    _clear_hidden(root)
     listing = etree.Element(root.tag, nsmap=root.nsmap)
     body = etree.SubElement(listing, f"{_WORD}body")
     for number, equation in enumerate(root.findall(f".//{_WORD}p/{_MATH}oMath")):
@@ -60,29 +55,25 @@ def _word(data: bytes, token: str) -> tuple[bytes, bytes | None]:
     ) else None
 
 
+def word_text(root: Any) -> str:
+    """The lines of a header or a footer."""
+    etree.strip_elements(root, "{*}Fallback", f"{_WORD}tabs", f"{_WORD}del")
+    _clear_hidden(root)
+    marks = {f"{_WORD}p": "\n", f"{_WORD}br": "\n", f"{_WORD}tab": " "}
+    text = "".join(marks.get(each.tag) or each.text or "" for each in root.iter(f"{_WORD}t", *marks))
+    return "\n".join(filter(None, map(str.strip, text.split("\n"))))
+
+
+def _clear_hidden(root: Any) -> None:
+    for mark in root.findall(f".//{_WORD}r/{_WORD}rPr/{_WORD}vanish"):
+        if mark.get(f"{_WORD}val") not in ("0", "false", "off"):
+            mark.getparent().getparent().clear()
+
+
 def _run(text: str) -> Any:
     run = etree.Element(f"{_WORD}r")
     etree.SubElement(run, f"{_WORD}t").text = text
     return run
-
-
-def _slides(data: bytes) -> bytes:
-    """Raised text would join the text before it."""
-    archive = zipfile.ZipFile(io.BytesIO(data))
-    changed = {}
-    for name in archive.namelist():
-        if re.fullmatch(r"ppt/slides/\w+\.xml", name) and b"baseline" in (source := archive.read(name)):
-            changed[name] = root = _xml(source)
-            for style in root.findall(f".//{_DRAWING}r/{_DRAWING}rPr[@baseline]"):
-                text = style.getparent().find(f"{_DRAWING}t")
-                if re.match("[1-9]", style.get("baseline")) and text is not None and text.text:
-                    text.text = f"^{text.text}^"
-                    run = style.getparent()
-                    before = run.getprevious()
-                    if before is not None and before.tag == run.tag:  # runs get a space between them
-                        before.find(f"{_DRAWING}t").text = before.findtext(f"{_DRAWING}t") + text.text
-                        run.getparent().remove(run)
-    return _repacked(archive, changed) if changed else data
 
 
 def _open_text(data: bytes) -> bytes:
@@ -90,7 +81,7 @@ def _open_text(data: bytes) -> bytes:
     archive = zipfile.ZipFile(io.BytesIO(data))
     if b"text-position" not in (source := archive.read("content.xml")):
         return data
-    root, style, text = _xml(source), _OPEN % "style", _OPEN % "text"
+    root, style, text = xml(source), _OPEN % "style", _OPEN % "text"
     raised = {
         properties.getparent().get(f"{style}name")
         for properties in root.iter(f"{style}text-properties")
@@ -124,7 +115,7 @@ def _page(data: bytes) -> bytes:
     return bytes(etree.tostring(root, method="html", encoding="utf-8"))
 
 
-def _xml(source: bytes) -> Any:
+def xml(source: bytes) -> Any:
     return etree.fromstring(source, etree.XMLParser(resolve_entities=False, huge_tree=True))
 
 

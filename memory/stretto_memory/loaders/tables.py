@@ -4,18 +4,20 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from datetime import date, datetime, time
+from typing import Any, NamedTuple
 
 from stretto_memory.errors import Unreadable
 
 _SEPARATORS = ",;\t|"
 _FENCE = re.compile(r"```\w*(\n.*)```", re.DOTALL)  # around a table copied from a chat
 _FIGURE = re.compile(r"[+-]?\d[\d .,:/-]*")  # a number, a date or a time
+_AMOUNT = re.compile(r"[(<>~+\-\u2212]?[$€£¥₹]? ?[-.]?\d[\d .,:/'-]*[%$€£¥₹)*]*")
 _HINT = re.compile(r'"?sep=(.)"?[^\w\n]*(?=\n)', re.IGNORECASE)  # Excel's own way to name the separator
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
     line: int
     cells: list[str]
 
@@ -28,11 +30,11 @@ class _Row(NamedTuple):
         return max(column for column, cell in enumerate(self.cells, 1) if cell)
 
 
-class _Table(NamedTuple):
+class Table(NamedTuple):
     separator: str  # empty for a spreadsheet
-    above: list[_Row]
-    header: _Row
-    rows: list[_Row]
+    above: list[Row]
+    header: Row
+    rows: list[Row]
 
     @property
     def quoting_advice(self) -> str:
@@ -48,19 +50,69 @@ class _Table(NamedTuple):
 
 def rows_of(text: str) -> list[dict[str, str]]:
     """One dict for each row under the header. Empty rows and columns, and a title, are left out."""
+    return as_dicts(table) if (table := table_of(text)) else []
+
+
+def table_of(text: str) -> Table | None:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     if fenced := _FENCE.fullmatch(text.strip()):
         text = fenced[1]
     hint = _HINT.match(text)
-    table = _best_table(text[hint.end() :], hint[1]) if hint else _best_table(text, _SEPARATORS)
-    return _as_dicts(table) if table else []
+    return _best_table(text[hint.end() :], hint[1]) if hint else _best_table(text, _SEPARATORS)
 
 
 def rows_of_cells(cells: list[list[str]]) -> list[dict[str, str]]:
     """The same for one sheet of a spreadsheet."""
-    rows = [_Row(line, [cell.strip() for cell in row]) for line, row in enumerate(cells, 1)]
+    return as_dicts(table) if (table := table_of_cells(cells)) else []
+
+
+def table_of_cells(cells: list[list[str]]) -> Table | None:
+    rows = [Row(line, [cell.strip() for cell in row]) for line, row in enumerate(cells, 1)]
     rows = [row for row in rows if row.filled]
-    return _as_dicts(_find_header(rows, "")) if rows else []
+    return _find_header(rows, "") if rows else None
+
+
+def is_figure(text: str) -> bool:
+    """Whether it is a number, an amount, a date or a time."""
+    return bool(_AMOUNT.fullmatch(text))
+
+
+def as_text(value: Any) -> str:
+    """A cell's value: dates are ISO, and numbers have the 15 digits that a spreadsheet shows."""
+    if isinstance(value, float):
+        return str(int(value)) if value.is_integer() and abs(value) < 1e21 else f"{value:.15g}"
+    if isinstance(value, datetime):
+        return value.date().isoformat() if value.time() == time() else value.isoformat(" ")
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def kind_of(value: Any) -> str:
+    """A letter by which `typed` gets the value back from its text."""
+    return (
+        "b"
+        if isinstance(value, bool)
+        else "n"
+        if isinstance(value, int | float)
+        else "d"
+        if isinstance(value, date)
+        else "t"
+    )
+
+
+def typed(text: str, kind: str) -> Any:
+    if kind == "n":
+        return int(text) if text.lstrip("-").isdigit() else float(text)
+    if kind == "d":
+        return (datetime if " " in text else date).fromisoformat(text)
+    return text == "true" if kind == "b" else text
+
+
+def as_markdown(rows: Sequence[Sequence[str]]) -> str:
+    """The first row is the header."""
+    lines = [
+        "| " + " | ".join(" ".join(cell.split()).replace("|", r"\|") for cell in row) + " |" for row in rows
+    ]
+    return "\n".join([lines[0], "|" + " --- |" * len(rows[0]), *lines[1:]]) if rows else ""
 
 
 def rows_of_sheets(sheets: Mapping[str, list[list[str]]]) -> list[dict[str, str]]:
@@ -71,24 +123,24 @@ def rows_of_sheets(sheets: Mapping[str, list[list[str]]]) -> list[dict[str, str]
             if rows := rows_of_cells(cells):
                 found[name] = rows
         except Unreadable as error:
-            raise Unreadable(f'in sheet "{name}", counting from its first filled row, {error}') from None
+            raise Unreadable(f'in sheet "{name}", {error}') from None
     key = "sheet"
     while any(key in rows[0] for rows in found.values()):
         key = f"_{key}"
     return [{key: name} | row if len(found) > 1 else row for name, rows in found.items() for row in rows]
 
 
-def _as_dicts(table: _Table) -> list[dict[str, str]]:
+def as_dicts(table: Table) -> list[dict[str, str]]:
     _check_title(table)
     _check_header(table)
-    columns = _columns(table)
+    columns = columns_of(table)
     return [
         {name: row.cells[column] if column < len(row.cells) else "" for name, column in columns.items()}
         for row in table.rows
     ]
 
 
-def _best_table(text: str, separators: str) -> _Table | None:
+def _best_table(text: str, separators: str) -> Table | None:
     tables, failures = [], []
     for separator in [each for each in separators if each in text] or separators[0]:
         try:
@@ -97,10 +149,12 @@ def _best_table(text: str, separators: str) -> _Table | None:
             tables.append(_find_header(rows, separator))
         except Unreadable as failure:
             failures.append(failure)
-    tables.sort(key=_Table.fit, reverse=True)
+    tables.sort(key=Table.fit, reverse=True)
     if not tables or (failures and len(tables[0].header.cells) == 1):
         raise failures[0]
     best, *others = tables
+    if len(best.above) == 1 and _is_one_column(best):
+        return _find_header(_split(text, "," if best.separator != "," else "\t"), ",")
     if others and len(best.header.cells) > 1 and best.fit() == others[0].fit():
         raise Unreadable(
             f"{best.separator!r} and {others[0].separator!r} could each be the separator. "
@@ -109,12 +163,29 @@ def _best_table(text: str, separators: str) -> _Table | None:
     return best
 
 
-def _split(text: str, separator: str) -> list[_Row]:
+def _is_one_column(table: Table) -> bool:
+    """A name over values that hold a separator, as "tags" over "red;green", or else a title over a header?"""
+    [name], header = table.above, table.header
+    if len(name.cells) > 1 or header.line > name.line + 1 or table.separator == ",":
+        return False
+    widths = {len(row.cells) for row in [header, *table.rows]}
+    figures = [any(map(is_figure, row.cells)) for row in table.rows]
+    if len(widths) == 1 and any(figures) and not any(map(is_figure, header.cells)):
+        return False  # names over figures
+    if " " in name.cells[0] and len(widths) == 1:
+        raise Unreadable(
+            f"line {name.line} could be a title, or the name of the only column. Remove the title, or else "
+            "add a first line: sep=,"
+        )
+    return " " not in name.cells[0]
+
+
+def _split(text: str, separator: str) -> list[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     rows, line = [], 1
     try:
         for cells in reader:
-            rows.append(_Row(line, [cell.strip() for cell in cells]))
+            rows.append(Row(line, [cell.strip() for cell in cells]))
             line = reader.line_num + 1
     except csv.Error:
         if separator == "\t" and (unquoted := _split_at_tabs(text)):
@@ -125,24 +196,24 @@ def _split(text: str, separator: str) -> list[_Row]:
     return [row for row in rows if row.filled]
 
 
-def _split_at_tabs(text: str) -> list[_Row] | None:
+def _split_at_tabs(text: str) -> list[Row] | None:
     """Many programs quote nothing in TSV, so there a quote is text, provided that the rows come out even."""
     lines = enumerate(text.split("\n"), 1)
-    rows = [_Row(line, [cell.strip() for cell in row.split("\t")]) for line, row in lines if row.strip()]
+    rows = [Row(line, [cell.strip() for cell in row.split("\t")]) for line, row in lines if row.strip()]
     return rows if len({len(row.cells) for row in rows}) == 1 else None
 
 
-def _find_header(rows: list[_Row], separator: str) -> _Table:
+def _find_header(rows: list[Row], separator: str) -> Table:
     """The header is the first row that is as wide as most rows are. A lone cell above it is a title."""
     wide = [row for row in rows if row.filled > 1]
     start = 0
     if 2 * sum(len(row.cells) > 1 for row in rows) >= len(rows) and wide:
         usual = Counter(row.span for row in wide).most_common(1)[0][0]
         start = next(at for at, row in enumerate(rows) if row.span >= usual)
-    return _Table(separator, rows[:start], rows[start], rows[start + 1 :])
+    return Table(separator, rows[:start], rows[start], rows[start + 1 :])
 
 
-def _check_title(table: _Table) -> None:
+def _check_title(table: Table) -> None:
     """What is skipped must not be the real header of rows that have too many values."""
     if not table.above:
         return
@@ -162,7 +233,7 @@ def _check_title(table: _Table) -> None:
         )
 
 
-def _check_header(table: _Table) -> None:
+def _check_header(table: Table) -> None:
     """A title may be as wide as the table, as "Sales, 2024" is. Then words over figures give it away."""
     if len(table.rows) < 2:
         return
@@ -177,7 +248,7 @@ def _check_header(table: _Table) -> None:
         )
 
 
-def _columns(table: _Table) -> dict[str, int]:
+def columns_of(table: Table) -> dict[str, int]:
     header = table.header
     columns: dict[str, int] = {}
     for column, name in enumerate(header.cells):

@@ -115,7 +115,7 @@ class TextToSpeechTask(MediaTask, frozen=True, tag="text_to_speech"):
 
 
 class AudioTranscriptionTask(Task, frozen=True, tag="audio_transcription"):
-    """Write down what is said in `audio`."""
+    """Write down what is said in `audio`: as text, or with `segments` as a list of {"start", "end", "text"}."""
 
     default_pool: ClassVar[str] = "audio"
     input_field: ClassVar[str] = "audio"
@@ -123,3 +123,4 @@ class AudioTranscriptionTask(Task, frozen=True, tag="audio_transcription"):
     audio: Value
     model: TranscriptionAlias = "transcription"
     params: Data = {}
+    segments: bool = False

@@ -29,7 +29,8 @@ class TextSummaryTask(Task, frozen=True, tag="text_summary"):
 class ExtractionTask(Task, frozen=True, tag="extraction"):
     """Extract from `input` a list: of dicts of text by `columns`, or of values that fit `output_schema`.
 
-    With `format="csv"`, the rows come as CSV text.
+    With `format="csv"`, the rows come as CSV text. With `pages`, each item also has the "source" and the "page"
+    where it stands. With `one`, the output is one such value for the whole input, and no list.
     """
 
     input: Value
@@ -40,8 +41,14 @@ class ExtractionTask(Task, frozen=True, tag="extraction"):
     max_tokens: Count | None = None
     model: ChatAlias = "default"
     params: Data = {}
+    pages: bool = False
+    one: bool = False
 
     def problems(self) -> Iterator[str]:
+        schema = self.output_schema if isinstance(self.output_schema, dict) else {}
+        named = {*self.columns, *schema.get("properties", ())}
+        if self.pages and (taken := named & {"source", "page"}):
+            yield f'`pages=True` adds "{min(taken)}" to each item. Give your own field another name.'
         if not self.columns and self.output_schema is None:
             yield "give either `columns` or `output_schema`."
         yield from shape_problems(self.columns, self.output_schema, self.format)

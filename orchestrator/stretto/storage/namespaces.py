@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from stretto.files.uploads import File, open_file
+from stretto.files.uploads import File
 from stretto.services import Services
 from stretto_drivers.abort import Abort
 from stretto_drivers.errors import StrettoError
@@ -46,8 +46,8 @@ def stored_handle(services: Services, tenant: str | None, name: str) -> Artifact
 
 def store_value(memory: TaskMemory, namespace: str, value: Any, private: bool) -> Artifact:
     if isinstance(value, File):
-        path = Path(value.path).expanduser()
-        with open_file(path) as stream:
+        path = Path(value.path)
+        with value.open() as stream:
             mime = loaders.mime_of(path.name)
             return memory.store(namespace, stream, mime, name=path.name, private=private or value.private)
     if isinstance(value, Artifact):

@@ -2,6 +2,7 @@ import io
 import random
 import tracemalloc
 
+import av
 import pytest
 
 from stretto_drivers.audio import pcm, recordings
@@ -99,3 +100,13 @@ def test_pieces_of_any_format_are_joined_in_order(ending):
     recordings.join(map(io.BytesIO, [tones([1200], rate=22_050), MP3, tones([200])]), out, ending)
     assert pitches(out.getvalue()) == [1200, *TUNE, 200]
     assert AUDIO_TYPES[recordings.ending_of(out)] == AUDIO_TYPES[ending]
+
+
+def test_a_recording_with_two_sound_tracks_is_refused_with_the_fix():
+    with av.open(out := io.BytesIO(), "w", format="matroska") as container:
+        for stream in [container.add_stream("flac", rate=8000, layout="mono") for _ in range(2)]:
+            frame = av.AudioFrame("s16", "mono", 800)
+            frame.sample_rate, frame.pts = 8000, 0
+            container.mux([*stream.encode(frame), *stream.encode(None)])
+    with pytest.raises(StrettoError, match=r"2 sound tracks.*amix"):
+        list(recordings.split(out, 10))

@@ -1,3 +1,4 @@
+import base64
 import io
 
 import pytest
@@ -6,6 +7,16 @@ from PIL import Image
 from stretto_drivers.errors import StrettoError
 from stretto_drivers.image import pictures
 from tests.support.media import INSIDE, SIZE, boxed, mask, opened, photo, saved, where
+
+# A red rectangle. The library that reads HEIC cannot write it.
+HEIC = (
+    "AAAAHGZ0eXBoZWljAAAAAG1pZjFoZWljbWlhZgAAAX1tZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAAAAAAAAAAACJp"
+    "bG9jAAAAAERAAAEAAQAAAAABoQABAAAAAAAAAB4AAAAjaWluZgAAAAAAAQAAABVpbmZlAgAAAAABAABodmMxAAAAAA5waXRtAAAAAAAB"
+    "AAAA/WlwcnAAAADdaXBjbwAAAHZodmNDAQNwAAAAkAAAAAAAHvAA/P34+AAADwNgAAEAGEABDAH//wNwAAADAJAAAAMAAAMAHroCQGEA"
+    "AQAqQgEBA3AAAAMAkAAAAwAAAwAeoCCBBZbq5Ka5uAhoMCAAAAMDIAAAAwAhYgABAAZEAcFzwIkAAAATY29scm5jbHgAAQANAAaAAAAA"
+    "FGlzcGUAAAAAAAAAQAAAAEAAAAAoY2xhcAAAAEAAAAABAAAAIAAAAAEAAAAAAAAAAv///+AAAAACAAAAEHBpeGkAAAAAAwgICAAAABhp"
+    "cG1hAAAAAAAAAAEAAQWBAgMFhAAAACZtZGF0AAAAGigBrxOA+BDhp//8TSj/+nXPD9PMe/OikM+A"
+)
 
 
 def sideways(image):
@@ -88,3 +99,36 @@ def test_a_reply_is_encoded_again_only_for_another_format():
 def test_a_reply_that_is_no_image_is_an_error():
     with pytest.raises(StrettoError, match="not a PNG"):
         pictures.deliver(b"<html>", None)
+
+
+def for_chat(data, max_bytes=3_750_000):
+    return [opened(each) for each, _ in pictures.for_chat(io.BytesIO(data), "it", max_bytes, 8000)]
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize(("orientation", "size"), [(1, (2000, 1500)), (6, (1500, 2000))])
+def test_a_photo_goes_to_a_chat_upright_at_its_full_size_and_without_its_position(kind, orientation, size):
+    exif = Image.Exif()
+    exif[274] = orientation
+    exif.get_ifd(0x8825).update({1: "N", 2: (52.0, 31.0, 12.0)})
+    Image.new("RGB", (2000, 1500), "white").save(out := io.BytesIO(), kind, exif=exif, xmp=b"<gps/>")
+    [sent] = for_chat(out.getvalue())
+    assert (sent.size, dict(sent.getexif()), "xmp" in sent.info) == (size, {}, False)
+
+
+def test_a_large_picture_is_made_only_as_much_smaller_as_it_must_be():
+    [sent] = for_chat(saved(Image.effect_noise((1000, 1000), 90)), 300_000)
+    assert 500 < sent.width < 1000
+
+
+def test_every_page_goes_to_a_chat_and_an_edit_refuses_several():
+    first, second = (Image.new("RGB", (8, 8), colour) for colour in ("red", "blue"))
+    first.save(out := io.BytesIO(), "TIFF", save_all=True, append_images=[second])
+    assert [each.getpixel((0, 0)) for each in for_chat(out.getvalue())] == [(255, 0, 0), (0, 0, 255)]
+    with pytest.raises(StrettoError, match="2 pages or frames"):
+        pictures.read(out, "`image`")
+
+
+def test_heic_is_read():
+    [sent] = for_chat(base64.b64decode(HEIC))
+    assert sent.size == (64, 32) and sent.getpixel((5, 5))[0] > 240

@@ -391,6 +391,6 @@ def test_a_name_is_a_namespace_or_a_collection_and_a_namespace_refuses_what_it_c
     kept = docs.memory.store("notes", b"kept", "text/plain")
     with pytest.raises(StrettoError, match="is a namespace"):
         Shelf(docs.memory, docs.file, "notes").put({"a.md": "x"})
-    with pytest.raises(Unreadable, match="OCR"):
+    with pytest.raises(Unreadable, match="no text"):
         docs.memory.store("notes", pdf(None), "application/pdf", name="scan.pdf")
     assert docs.memory.find("notes") == kept and kept.text() == "kept"

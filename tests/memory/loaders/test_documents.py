@@ -1,11 +1,16 @@
 import datetime
 import email.message
+import io
 import threading
 
+import pptx
 import psutil
 import pytest
+import xlwt
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
+from pptx.chart.data import CategoryChartData
+from pptx.enum.chart import XL_CHART_TYPE
 
 from stretto_drivers.abort import Abort
 from stretto_drivers.errors import Aborted
@@ -70,7 +75,12 @@ def test_html_gives_what_the_page_shows(file):
 
 @pytest.mark.parametrize(
     ("charset", "codec", "text"),
-    [("windows-1252", "cp1252", "Café: 3 €"), ("iso-8859-1", "cp1252", "3 €"), ("Shift_JIS", "sjis", "倉庫")],
+    [
+        ("windows-1252", "cp1252", "Café: 3 €"),
+        ("iso-8859-1", "cp1252", "3 €"),
+        ("Shift_JIS", "sjis", "倉庫"),
+        ("iso-8859-2", "latin2", "Příliš"),
+    ],
 )
 def test_a_page_is_read_in_the_charset_that_it_declares(file, charset, codec, text):
     assert load(file("a.html", f'<meta charset="{charset}"><p>{text}'.encode(codec))) == text
@@ -132,22 +142,70 @@ def test_pages_and_slides_keep_their_numbers(file):
     assert pages("a.pptx", slides(("A", "x"), ("B", "y"))) == [(1, "## A\n\nx"), (2, "## B\n\ny")]
     assert "Say hello" in load(file("a.pptx", slides(("A", "x"), notes="Say hello")))
     form = pdf("Claimed:", "Terms", form={"amount": "75 euros"})
-    assert pages("form.pdf", form) == [(1, "Claimed:"), (2, "Terms"), (None, "amount: 75 euros")]
+    assert pages("form.pdf", form) == [(1, "Claimed: amount: 75 euros"), (2, "Terms")]
 
 
 def test_ligatures_become_their_letters(file):
     assert load(file("a.pdf", pdf(r"\256nal \257oor"))) == "final floor"  # their codes in Helvetica
 
 
-def test_a_font_that_maps_a_letter_to_a_lone_surrogate_leaves_the_letter(file):
-    assert load(file("a.pdf", pdf("a~b", tilde_means="D83D"))) == "a~b"
+def test_a_letter_that_its_font_does_not_name_is_marked_with_a_warning(file):
+    document = document_of(file("a.pdf", pdf("Total: a~b", tilde_means="D83D")))
+    assert document.text == "Total: a\ufffdb" and "page 1" in document.warning
 
 
-def test_a_scan_among_pages_of_text_gives_a_warning_unless_it_has_been_through_ocr(file):
-    recognised = "These words were recognised on a scanned page, and lie over it."
-    document = document_of(file("a.pdf", pdf("Typed", "Page 2", recognised, scanned=[2, 3])))
-    assert document.warning == "these pages are scans, and were not read: 2."
-    assert recognised in document.text
+def test_a_header_and_a_footer_are_read_once(file):
+    def edit(document):
+        for section in (document.sections[0], document.add_section()):
+            section.header.is_linked_to_previous = False
+            section.header.paragraphs[0].text = "Invoice INV-4711"
+        document.sections[0].footer.paragraphs[0].text = "IBAN\tDE02"
+
+    assert load(file("a.docx", word("Total 100", edit=edit))) == "Invoice INV-4711\n\nTotal 100\n\nIBAN DE02"
+
+
+def test_a_hidden_slide_is_left_out_and_a_chart_is_a_table(file):
+    deck, data = pptx.Presentation(io.BytesIO(slides(("Draft", "x"), ("Sales", "")))), CategoryChartData()
+    deck.slides[0].element.set("show", "0")
+    data.categories = ["May", "June"]
+    data.add_series("North", [1.5, 2])
+    data.add_series("South", [None, 90])
+    deck.slides[1].shapes.add_chart(XL_CHART_TYPE.COLUMN_CLUSTERED, 0, 0, 99, 99, data)
+    deck.save(out := io.BytesIO())
+    [part] = document_of(file("a.pptx", out.getvalue())).parts
+    table = "|  | North | South |\n| --- | --- | --- |\n| May | 1.5 |  |\n| June | 2 | 90 |"
+    assert (part.page, part.text) == (2, f"## Sales\n\n{table}")
+
+
+def test_a_sheet_gives_what_it_shows_in_every_format(file):
+    book, style = xlwt.Workbook(), xlwt.easyxf(num_format_str="00000")
+    sheet = book.add_sheet("Staff")
+    for column, name in enumerate(["zip", "region", "salary"]):
+        sheet.write(0, column, name)
+    for row in (1, 2):
+        sheet.write(row, 0, 2134, style)
+        sheet.write(row, 2, 90_000)
+    sheet.write_merge(1, 2, 1, 1, "North")
+    sheet.col(2).hidden = True
+    book.save(old := io.BytesIO())
+
+    def cell(text, more=""):
+        return f"<table:table-cell {more}><text:p>{text}</text:p></table:table-cell>"
+
+    code = cell("02134", 'office:value="2134"')
+    rows = [
+        cell("zip") + cell("region") + cell("salary"),
+        code + cell("North", 'table:number-rows-spanned="2"') + cell(9),
+        f"{code}<table:covered-table-cell/>{cell(9)}",
+    ]
+    columns = '<table:table-column table:number-columns-repeated="2"/>'
+    columns += '<table:table-column table:visibility="collapse"/>'
+    body = columns + "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    opened = open_document("spreadsheet", f'<table:table table:name="Staff">{body}</table:table>')
+    for name, content in {"a.xls": old.getvalue(), "a.ods": opened}.items():
+        warnings = []
+        assert load(file(name, content), warn=warnings.append) == [{"zip": "02134", "region": "North"}] * 2
+        assert "hidden" in warnings[0]
 
 
 def test_a_pdf_that_is_only_locked_against_editing_is_read(file):
@@ -157,8 +215,8 @@ def test_a_pdf_that_is_only_locked_against_editing_is_read(file):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("blank.pdf", lambda: pdf(None), "no text.*OCR"),
-        ("scan.pdf", lambda: pdf("Page 1", "Page 2", scanned=[1, 2]), "no text.*OCR"),
+        ("blank.pdf", lambda: pdf(None), "no text"),
+        ("sums.xlsx", lambda: xlsx(May=[["a", "b"], [1, "=A2*2"]]), 'B2 of sheet "May" has no saved value'),
         ("locked.pdf", lambda: pdf("Secret", password="x"), "needs a password"),
         ("cut.pdf", lambda: pdf("Text")[:200], "not a readable PDF"),
         ("old.docx", lambda: b"\xd0\xcf\x11\xe0", "not a readable DOCX"),

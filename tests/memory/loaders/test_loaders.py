@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stretto.files.uploads import File, upload
 from stretto_memory import artifacts, loaders
 from stretto_memory.blobs import FolderStore
 from stretto_memory.errors import LimitExceeded, Unreadable
@@ -41,10 +42,10 @@ def test_text_and_tables_are_read_in_the_encodings_that_windows_saves(file, enco
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.png", b"only ascii", r"the PNG format \(image/png\) cannot be read"),
+        ("a.mp3", b"only ascii", r"the MP3 format \(audio/mpeg\) cannot be read"),
         ("a.zip", b"PK", "the ZIP format"),
         ("a.dwg", b"AC10\x01\x02\xff", "the DWG format"),
-        ("a.txt", "No mark".encode("utf-16-le"), "Save the file as UTF-8"),
+        ("a.jsonl", '{"a": 1}\n\n{"a": }', "line 3, column 7 is not valid JSON"),
         ("a.json", '{\n"a": 1,\n}', r"line \d, column \d+ is not valid JSON"),
         ("deep.json", "[" * 200_000, "nests too deeply"),
     ],
@@ -53,6 +54,33 @@ def test_text_and_tables_are_read_in_the_encodings_that_windows_saves(file, enco
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(file, name, content, cause):
     with pytest.raises(Unreadable, match=f'"{name}".*{cause}'):
         load(file(name, content))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1251", "Чайник пришёл вовремя, спасибо"),
+        ("sjis", "倉庫は毎朝九時に開きます。"),
+        ("gbk", "这个产品的质量很好"),
+    ],
+)
+def test_other_scripts_are_read_as_windows_saves_them_and_the_guess_is_told(file, encoding, text):
+    warnings, saved = [], file("a.txt", text.encode(encoding))
+    assert load(saved, warn=warnings.append) == saved.text() == text
+    assert "was read as" in warnings[0]
+
+
+def test_a_file_may_name_its_encoding(tmp_path):
+    (path := tmp_path / "a.txt").write_bytes("Příliš žluťoučký".encode("cp1250"))
+    assert load(upload(File(path, encoding="cp1250"), FolderStore(tmp_path), "runs/a")) == "Příliš žluťoučký"
+    for encoding, cause in (("utf-8", "byte 1 is not utf-8"), ("czech", "not the name of an encoding")):
+        with pytest.raises(Unreadable, match=cause):
+            File(path, encoding=encoding).open()
+
+
+def test_json_lines_give_rows_and_tex_and_svg_their_text(file):
+    assert load(file("a.jsonl", '{"a": 1}\r\n\r\n{"a": 2}\r\n')) == [{"a": 1}, {"a": 2}]
+    assert [load(file(name, "<x>")) for name in ("a.tex", "a.svg")] == ["<x>"] * 2
 
 
 def test_a_long_number_in_json_keeps_its_digits(file):
@@ -113,11 +141,13 @@ def test_a_table_as_people_save_it_gives_the_clean_files_rows(file, text):
             'a\tb\n1\t"Ash" top, 9" wide\n2\tx\n',
             [{"a": "1", "b": '"Ash" top, 9" wide'}, {"a": "2", "b": "x"}],
         ),
+        ("tags\nred;green\nblue;black\n", [{"tags": "red;green"}, {"tags": "blue;black"}]),
+        ("Sales\nitem;count\nlamp;2\n", [{"item": "lamp", "count": "2"}]),
         (",a\n0,x\n", [{"": "0", "a": "x"}]),
         ('a,b\n"two\nlines","say ""hi"""\n', [{"a": "two\nlines", "b": 'say "hi"'}]),
         ("a,b\n1," + "x" * 200_000, [{"a": "1", "b": "x" * 200_000}]),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_tables_of_unusual_shape_lose_nothing(text, rows):
     assert rows_of(text) == rows

@@ -121,7 +121,13 @@ def kinds(n, source, model):
         "role": [ask(n, "Speak", role=f"You are {text}")],
         "context": [ask(n, "{{ fact }}", context={"fact": text})],
         "parents": [ask(n, "{{ parents_output_text }}", after=[source])],
-        "any output": [ask(n, "{% for v in task_outputs.values() %}{{ v }}{% endfor %}", after=[source])],
+        "any output": [
+            ask(
+                n,
+                "{% for v in task_outputs.values() if v.mime is undefined %}{{ v }}{% endfor %}",
+                after=[source],
+            )
+        ],
         "hooks": [ask(n, text, on_before_run=same, on_after_run=same)],
         "conversation": [
             s.PromptTask(first, text, conversation=name, model="inside"),

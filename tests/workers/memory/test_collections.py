@@ -67,7 +67,7 @@ def fill(folder, files):
 
 def test_sync_follows_a_folder_and_one_bad_file_stops_nothing(client, provider, tmp_path):
     notes = {f"notes/{n}.txt": f"Note number {n}" for n in range(10)}
-    good = notes | {"deck.pptx": slides(("Launch", "In May")), "mixed.pdf": pdf("Typed", "2", scanned=[2])}
+    good = notes | {"deck.pptx": slides(("Launch", "In May")), "mixed.txt": "Café".encode("cp1252")}
     fill(tmp_path, good | {"bad.pdf": "junk", "logo.png": "x", ".git/HEAD": "x", "~$deck.pptx": "x"})
     (tmp_path / "link.txt").symlink_to("nowhere")
     docs = client.memory.collection("folder")
@@ -75,7 +75,7 @@ def test_sync_follows_a_folder_and_one_bad_file_stops_nothing(client, provider, 
     report = docs.sync(tmp_path, metadata=lambda path: {"kind": path.suffix})
     assert (sorted(report.added), report.changed, report.removed) == (sorted(good), [], [])
     assert sorted(report.failed) == ["bad.pdf", "link.txt", "logo.png"] and "PNG" in report.failed["logo.png"]
-    assert list(report.warnings) == ["mixed.pdf"]
+    assert list(report.warnings) == ["mixed.txt"]
     assert [hit["heading"] for hit in docs.search("note", where={"kind": ".pptx"})] == ["Launch"]
 
     before = len(embedded(provider))
@@ -175,7 +175,7 @@ def test_an_attempt_that_breaks_off_pays_for_no_chunk_twice(client, provider):
 
 def test_bad_arguments_are_refused_with_the_fix(client, handbook, tmp_path):
     for act, cause in [
-        (lambda: handbook.put("scan.pdf", pdf(None)), "OCR"),
+        (lambda: handbook.put("scan.pdf", pdf(None)), "no text"),
         (lambda: handbook.put("", "text"), "id is text"),
         (lambda: handbook.put("a", tmp_path), r"File\(path\)"),
         (lambda: handbook.put("a", File(tmp_path / "missing")), "cannot read the file"),

@@ -117,9 +117,9 @@ def test_the_file_loader_gives_a_dict_by_label(client, tmp_path):
     }
 
 
-def test_a_scan_fails_its_step_with_the_cause(client, tmp_path):
+def test_a_pdf_without_text_fails_its_step_with_the_cause(client, tmp_path):
     (tmp_path / "scan.pdf").write_bytes(pdf(None))
-    with pytest.raises(RunFailed, match=r'"scan.pdf".*OCR'):
+    with pytest.raises(RunFailed, match=r'"scan.pdf".*no text'):
         run_one(client, RetrievalTask("r", "rent", "{{ inputs.doc }}"), doc=File(tmp_path / "scan.pdf"))
 
 

@@ -57,6 +57,25 @@ def tune(request, seconds):
     return " ".join(map(str, dict.fromkeys(filter(None, pitches(request.form["file"][1], seconds)))))
 
 
+def test_segments_have_their_times_in_the_whole_recording(client, provider):
+    def timed(audio, model):
+        task = AudioTranscriptionTask("text", "{{ inputs.audio }}", model=model, segments=True)
+        return client.run(Workflow("hear", [task]), {"audio": audio}, timeout=200)
+
+    spoken = say(client, MEETING, "speech").result(200)
+    found = timed(spoken, "transcription")
+    assert words(" ".join(each["text"] for each in found)) == words(MEETING)
+    assert 0 <= found[0]["start"] < 1 and 3 < found[-1]["end"] < 7
+    reply = {"text": "a", "segments": [{"id": 0, "start": 0.5, "end": 1, "text": " a"}]}
+    provider.on("short", lambda request: Raw(200, reply))
+    starts = [each["start"] for each in timed(spoken, "short")]
+    sent = [pcm.seconds(request.form["file"][1]) for request in provider.requests]
+    assert len(starts) == len(sent) > 1 and sum(sent) - 2 <= starts[-1] - 0.5 < sum(sent)
+    provider.on("short", lambda request: "no times")
+    with pytest.raises(RunFailed, match="gives no times"):
+        timed(spoken, "short")
+
+
 def test_local_speech_comes_back_from_local_transcription_word_for_word(client):
     tasks = [TextToSpeechTask("speech", MEETING), AudioTranscriptionTask("text", "{{ speech }}")]
     assert words(client.run(Workflow("round_trip", tasks))) == words(MEETING)

@@ -41,6 +41,9 @@ class GatedEmbedder:
             return Window.estimated(self.chunk_chars)
         return Window(driver.window_tokens(), 2 * self.chunk_chars, driver.count_tokens)
 
+    def warn(self, message: str) -> None:
+        self._step.log.warning(message)
+
     def embed(self, texts: Sequence[str], artifact: Artifact | None) -> list[list[float]]:
         return self.embedded(texts, artifact).vectors
 

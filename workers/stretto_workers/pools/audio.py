@@ -4,6 +4,7 @@ import io
 import itertools
 import math
 import tempfile
+from typing import Any
 
 from stretto.definitions.media import AudioTranscriptionTask, TextToSpeechTask
 from stretto.templates.render import to_text
@@ -29,7 +30,7 @@ def speak(task: TextToSpeechTask, step: Step) -> Artifact:
     from stretto_drivers.audio import recordings  # an extra, which the image pool does without
 
     sources = [step.touch(step.input)] if isinstance(step.input, Artifact) else []
-    text = loaders.text_of(step.input, step.abort) if sources else to_text(step.input)
+    text = loaders.text_of(step.input, step.abort, step.log.warning) if sources else to_text(step.input)
     if not text.strip():
         raise StrettoError("`input` is empty. Give it words to speak.")
     if len(text) > MAX_CHARACTERS:
@@ -68,31 +69,46 @@ def speak(task: TextToSpeechTask, step: Step) -> Artifact:
 
 
 @executes(AudioTranscriptionTask)
-def transcribe(task: AudioTranscriptionTask, step: Step) -> str:
+def transcribe(task: AudioTranscriptionTask, step: Step) -> str | list[dict[str, Any]]:
     from stretto_drivers.audio import recordings  # an extra, which the image pool does without
 
     chosen = step.models.driver("transcription", task.model)
+    timed = {"times": True} if task.segments else {}  # a plug-in's driver need not take it
 
-    def hear(wav: bytes) -> str:
+    def hear(wav: bytes) -> Transcribed:
         seconds = pcm.seconds(wav)
         tokens = int(seconds * chosen.tokens_per_second)
         return step.models.call(
             "transcription",
             task.model,
-            lambda driver: driver.transcribe(wav, dict(task.params), step.abort),
+            lambda driver: driver.transcribe(wav, dict(task.params), step.abort, **timed),
             worst=Metered(tokens, tokens, seconds=math.ceil(seconds)),
             key=fingerprint(wav),
             reply=Transcribed,
             artifacts=list(artifacts_in(step.input)),
-        ).text.strip()
+        )
 
     limit = step.models.config(task.model).options.get("max_seconds", chosen.max_seconds)
     if not isinstance(limit, int | float) or limit < 1:
         raise ConfigError(f'max_seconds in the options of model "{task.model}" must be a number, 1 or more.')
-    texts: list[str] = []
+    heard: list[Transcribed] = []
+    starts = [0.0]
     with opened(step, step.input, "audio") as stream:
         pieces = recordings.split(stream, limit)
         while batch := list(itertools.islice(pieces, _WIDTH)):
-            texts += step.parallel(hear, batch, _WIDTH)
+            heard += step.parallel(hear, batch, _WIDTH)
+            starts += list(itertools.accumulate(map(pcm.seconds, batch), initial=starts[-1]))[1:]
             batch.clear()  # before the next is read
-    return " ".join(filter(None, texts))
+    if not task.segments:
+        return " ".join(filter(None, (each.text.strip() for each in heard)))
+    if any(each.text.strip() and not each.segments for each in heard):
+        raise StrettoError(f'model "{task.model}" gives no times. For `segments`, use a Whisper model.')
+    return [
+        {
+            "start": round(start + segment.start, 2),
+            "end": round(start + segment.end, 2),
+            "text": segment.text.strip(),
+        }
+        for start, each in zip(starts, heard, strict=False)
+        for segment in each.segments
+    ]

@@ -138,9 +138,9 @@ def _file(arguments: dict[str, Any]) -> str:
 
 def _text_if_any(step: Step, artifact: Artifact) -> str | Artifact:
     if loaders.is_document(artifact.mime):
-        return loaders.text_of(artifact, step.abort)
+        return loaders.text_of(artifact, step.abort, step.log.warning)
     with suppress(Unreadable):  # a name such as "app.log" says nothing either way
-        return loaders.text_of(artifact, step.abort)
+        return loaders.text_of(artifact, step.abort, step.log.warning)
     return artifact
 
 

@@ -9,12 +9,12 @@ from urllib.parse import unquote
 
 import anyio
 import httpx2
-from bs4.dammit import UnicodeDammit
 
 from stretto.tools.web import RestApiTool, WebScraperTool
 from stretto_drivers.abort import Abort
 from stretto_drivers.errors import StrettoError
 from stretto_memory import loaders, values
+from stretto_memory.decoding import decode
 from stretto_memory.loaders.documents import html_text
 from stretto_workers.pools.prompt import schemas
 from stretto_workers.step.actions import Action, parameters
@@ -50,16 +50,17 @@ def _is_text(mime: str) -> bool:
 
 
 def _text(response: httpx2.Response) -> str:
-    stated = list(filter(None, [response.charset_encoding]))
-    return (
-        UnicodeDammit(response.content, stated, is_html=True, user_encodings=["utf-8"]).unicode_markup or ""
-    )
+    return decode(response.content, response.charset_encoding, page=True, errors="replace").text
 
 
 def _as_file(step: Step, response: httpx2.Response, content: bytes) -> Any:
     """The text of a document, and the handle of anything else."""
     artifact = step.store(content, _mime(response), response.url.path.rpartition("/")[2] or "download")
-    return loaders.text_of(artifact, step.abort) if loaders.is_document(artifact.mime) else artifact
+    return (
+        loaders.text_of(artifact, step.abort, step.log.warning)
+        if loaders.is_document(artifact.mime)
+        else artifact
+    )
 
 
 @executes(WebScraperTool)

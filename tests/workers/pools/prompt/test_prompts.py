@@ -324,7 +324,7 @@ def test_images_are_sent_as_they_are_or_upright_in_a_format_that_providers_read(
     urls = [part["image_url"]["url"] for part in said(requests[0])[0][1:]]
     sent = [base64.b64decode(url.partition(",")[2]) for url in urls]
     assert sent[0] == (tmp_path / "a.jpg").read_bytes()
-    assert [url.partition(";")[0] for url in urls] == ["data:image/jpeg", "data:image/png", "data:image/png"]
+    assert [url.partition(";")[0] for url in urls] == ["data:image/jpeg", "data:image/png", "data:image/jpeg"]
     assert Image.open(io.BytesIO(sent[2])).size == (20, 40)
 
 

@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stretto import DefinitionError, ExtractionTask, File, RunFailed, TextSummaryTask, Workflow
+from stretto import DefinitionError, ExtractionTask, File, PromptTask, RunFailed, TextSummaryTask, Workflow
 from stretto.files.spreadsheets import to_csv
 from stretto_workers.pools.prompt.window import pieces, tokens_in
 from tests.support.cluster import Cluster, aliases
+from tests.support.printed import printed, saved, scan, table
 from tests.support.provider import Raw, Reply, tokens
 
 WINDOW = 2000
@@ -123,6 +124,75 @@ def test_rows_come_from_every_piece_once_and_in_order(run, provider):
     rows = run(extraction(columns=["name", "age"]), people, "\n".join(PEOPLE))
     assert rows == [{"name": f"Person{n}", "age": str(n)} for n in range(300)]
     assert list(rows[0]) == ["name", "age"] and len(provider.requests) > 3
+
+
+def invoices(request):
+    """A perfect reader, which gives what it sees of an item."""
+    items = []
+    for key, value in re.findall(r"(Invoice|Total): (\S+)", request.prompt):
+        if key == "Invoice" or not items:
+            items.append({"invoice": "", "total": ""})
+        items[-1][key.lower()] = value
+    return json.dumps({"items": items})
+
+
+@pytest.mark.parametrize("filler", [1, 8, 60])
+def test_no_item_is_cut_in_two(run, filler):
+    text = "\n\n".join(
+        f"Invoice: A{n}\n\n{'Work as agreed. ' * (filler + n % 7)}\n\nTotal: {n % 3}.00" for n in range(100)
+    )
+    found = run(extraction(columns=["invoice", "total"]), invoices, text)
+    assert found == [{"invoice": f"A{n}", "total": f"{n % 3}.00"} for n in range(100)]
+
+
+def test_each_row_of_a_long_table_is_read_once_under_its_header_and_has_its_page(run, provider, tmp_path):
+    rows = [[f"INV{n}", f"{n}.50"] for n in range(150)]
+    pages = table([["Invoice", "Amount"], *rows[:50]]), table(rows[50:100]), table(rows[100:])
+    (tmp_path / "a.pdf").write_bytes(printed(*pages))
+
+    def read(request):
+        return json.dumps({"items": [{"id": id} for id in re.findall(r"INV\d+", request.prompt)]})
+
+    found = run(extraction(columns=["id"], pages=True), read, [File(tmp_path / "a.pdf"), "And INV900."])
+    assert found[:-1] == [{"id": f"INV{n}", "source": "a.pdf", "page": 1 + n // 50} for n in range(150)]
+    assert found[-1] == {"id": "INV900", "source": None, "page": None}
+    assert len(provider.requests) > 3 and all("Amount" in request.prompt for request in provider.requests)
+
+
+def test_one_value_comes_from_the_whole_input_however_long(run, provider):
+    def read(request):
+        facts = " ".join(re.findall(r"(?:Invoice|Total): \w+", request.prompt))
+        if not request.json.get("response_format"):
+            return facts or "-"
+        return json.dumps(json.loads(invoices(request))["items"][0])
+
+    for length, calls in ((10, 1), (900, 6)):
+        text = f"Invoice: A1\n\n{'Work as agreed. ' * length}\n\nTotal: 9"
+        assert run(extraction(columns=["invoice", "total"], one=True), read, text) == {
+            "invoice": "A1",
+            "total": "9",
+        }
+        assert min(len(provider.requests), 6) == calls
+
+
+@pytest.mark.long
+def test_a_photo_is_extracted_from(run, tmp_path):
+    (tmp_path / "a.png").write_bytes(saved(scan("Invoice: A17", "Total: 90.50")))
+    found = run(extraction(columns=["invoice", "total"], pages=True), invoices, File(tmp_path / "a.png"))
+    assert found == [{"invoice": "A17", "total": "90.50", "source": "a.png", "page": 1}]
+
+
+def test_a_file_inside_a_text_is_refused_by_a_task_that_cannot_open_it(run, provider, tmp_path):
+    (tmp_path / "a.txt").write_text("Total: 9")
+    text = "Read {{ inputs.text }}"
+    for task, fix in [
+        (PromptTask("t", text), "FileLoaderTask"),
+        (ExtractionTask("t", text, columns=["total"]), "in a list"),
+        (TextSummaryTask("t", text), "in a list"),
+    ]:
+        with pytest.raises(RunFailed, match=f"only a reference.*{fix}"):
+            run(task, invoices, File(tmp_path / "a.txt"))
+        assert not provider.requests
 
 
 def test_a_piece_whose_reply_is_cut_off_is_split(run):

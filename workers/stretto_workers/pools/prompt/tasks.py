@@ -11,13 +11,21 @@ from stretto.ledger.conversations.names import conversation_id
 from stretto.ledger.schema.rows import Marked
 from stretto.ledger.schema.turns import Turn
 from stretto.templates.render import to_text
+from stretto.tools import CalculatorTool, DateTimeTool, RagTool, WebScraperTool, WebSearchTool
 from stretto_drivers.chat.base import Message
 from stretto_workers.pools.prompt import steering
 from stretto_workers.pools.prompt.conversation import Conversation
 from stretto_workers.pools.prompt.dialogue import Dialogue, Rearranged
 from stretto_workers.pools.prompt.line import wait_for_turn
+from stretto_workers.pools.prompt.unopened import refuse_unopened
 from stretto_workers.step.registry import executes
 from stretto_workers.step.step import Step
+
+_OPEN_NO_FILES = (CalculatorTool, DateTimeTool, RagTool, WebScraperTool, WebSearchTool)
+_FIX = (
+    "Read it with a FileLoaderTask and name that task's output, put a picture in `images`, or add a tool "
+    "that opens it, such as QueryTool()."
+)
 
 
 @executes(PromptTask)
@@ -34,6 +42,8 @@ def run_prompt(task: PromptTask, step: Step, threads: bool = False) -> Any:
         step.leaves(Thing("conversation", name))
         conversation = Conversation(step, task, name)
     dialogue = Dialogue(step, task, conversation, threads)
+    if all(isinstance(tool, _OPEN_NO_FILES) for tool in task.tools):
+        refuse_unopened(step, f"{dialogue.request.system}\n{step.input}", _FIX, task.images)
     while True:
         with contextlib.suppress(Rearranged):
             output = _answer(dialogue)

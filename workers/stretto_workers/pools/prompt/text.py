@@ -1,6 +1,5 @@
 """TextSummaryTask and ExtractionTask: text of any length, in pieces that fit the model's window."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,12 +9,12 @@ from stretto.files.spreadsheets import to_csv
 from stretto.tools.memory import ReadingTool
 from stretto_drivers.chat.base import ChatRequest, Message
 from stretto_drivers.chat.common import as_json
-from stretto_memory import chunks, loaders
-from stretto_memory.artifacts import Artifact
+from stretto_drivers.errors import StrettoError
 from stretto_memory.errors import LimitExceeded
-from stretto_memory.values import map_artifacts
-from stretto_workers.pools.prompt import schemas
+from stretto_workers.pools.prompt import items, schemas
 from stretto_workers.pools.prompt.instructions import rule_lines, system_prompt
+from stretto_workers.pools.prompt.items import Item
+from stretto_workers.pools.prompt.passages import Piece, Text
 from stretto_workers.pools.prompt.replies import CutOff, ask_text
 from stretto_workers.pools.prompt.structured import ask_structured
 from stretto_workers.pools.prompt.window import SMALLEST_PIECE, pieces, tokens_in, window_of
@@ -37,15 +36,15 @@ _EXTRACT = (
     "List every item in the user's text that fits the schema below, in order. Copy values exactly as "
     f'written, and invent nothing. If there is none, give an empty list of "items". {_QUOTED}'
 )
-
-
-def _text_of(step: Step, value: Any) -> str:
-    def opened(artifact: Artifact) -> Any:
-        # As records, the rows of a table keep their column names in every piece.
-        table = artifact.mime in (loaders.JSON, *loaders.TABLES)
-        return loaders.load(artifact) if table else loaders.text_of(artifact, step.abort)
-
-    return "" if value is None else chunks.outline(map_artifacts(step.touch(value), opened))
+_EXTRACT_ONE = (
+    "Give the one item, by the schema below, that the user's text describes as a whole. Copy values exactly as "
+    f"written, and invent nothing. {_QUOTED}"
+)
+_NOTE = (
+    "The user's text is a part of a document. Quote from it, word for word and with its label, each fact that the "
+    f"schema below asks for. If it has none, reply with a dash. {_QUOTED}"
+)
+_GAPS = ' Where a value is missing, write "".'
 
 
 class _Reader:
@@ -81,7 +80,7 @@ def run_summary(task: TextSummaryTask, step: Step) -> str:
 
 def summarise(step: Step, settings: Settings, value: Any) -> str:
     """Summarise the pieces, then their summaries, until one is left."""
-    text, instruction = _text_of(step, value), _SUMMARISE
+    text, instruction = Text(step, value).whole, _SUMMARISE
     while True:
         reader = _Reader(step, settings, instruction)
         requests = list(map(reader.request, pieces(text, reader.room)))
@@ -98,8 +97,10 @@ def summarise(step: Step, settings: Settings, value: Any) -> str:
 
 
 @executes(ExtractionTask)
-def run_extraction(task: ExtractionTask, step: Step) -> list[Any] | str:
-    return extract(step, task, step.input, task.columns, task.output_schema, task.format)
+def run_extraction(task: ExtractionTask, step: Step) -> Any:
+    return extract(
+        step, task, step.input, task.columns, task.output_schema, task.format, task.pages, task.one
+    )
 
 
 def extract(
@@ -109,31 +110,85 @@ def extract(
     columns: Sequence[str],
     schema: schemas.Schema | None,
     format: RowFormat,
-) -> list[Any] | str:
-    wanted = _items_schema(columns, schema)
-    gaps = ' Where a value is missing, write "".' if columns else ""
-    reader = _Reader(step, settings, f"{_EXTRACT}{gaps}\n\n{as_json(wanted)}")
-
-    def items_in(text: str, halvings: int = 0) -> list[Any]:
+    pages: bool = False,
+    one: bool = False,
+) -> Any:
+    text = Text(step, value)
+    found = (_one if one else _all)(step, settings, text, columns, schema)
+    values = [{name: item.value[name] for name in columns} if columns else item.value for item in found]
+    if schema and schema.get("type") == "array" and not one:
         try:
-            items: list[Any] = ask_structured(step, settings.model, reader.request(text), wanted)["items"]
-        except CutOff:
-            if halvings == MAX_HALVINGS or (half := int(0.6 * tokens_in(text))) < SMALLEST_PIECE:
-                raise
-            return [item for part in pieces(text, half) for item in items_in(part, halvings + 1)]
-        return items
-
-    # A dense text comes back longer than it went in, with a key for every value.
-    size = max(min(reader.room // 2, reader.reply // 2), SMALLEST_PIECE)
-    found = list(itertools.chain(*step.parallel(items_in, pieces(_text_of(step, value), size))))
-    if columns:
-        found = [{name: row[name] for name in columns} for row in found]
-    elif schema and schema.get("type") == "array":
-        try:
-            schemas.check(found, schema)
+            schemas.check(values, schema)
         except schemas.Misfit as misfit:
             raise OutputError(f"what was extracted does not fit `output_schema`: {misfit}.") from None
-    return to_csv(columns, found) if format == "csv" else found
+    if pages:
+        rows = (each if isinstance(each, dict) else {"value": each} for each in values)
+        values = [row | text.place_of(item.position) for row, item in zip(rows, found, strict=True)]
+    if format == "csv":
+        return to_csv([*columns, "source", "page"] if pages else columns, values)
+    return values[0] if one else values
+
+
+def _all(
+    step: Step, settings: Settings, text: Text, columns: Sequence[str], schema: schemas.Schema | None
+) -> list[Item]:
+    wanted = _items_schema(columns, schema)
+    reader = _Reader(step, settings, f"{_EXTRACT}{_GAPS if columns else ''}\n\n{as_json(wanted)}")
+
+    def items_in(piece: Piece, halvings: int = 0) -> list[Item]:
+        try:
+            values = ask_structured(step, settings.model, reader.request(text.of(piece)), wanted)["items"]
+        except CutOff:
+            if halvings == MAX_HALVINGS or (half := int(0.6 * tokens_in(text.of(piece)))) < SMALLEST_PIECE:
+                raise
+            parts = list(text.pieces(half, piece))
+            return together(parts, [items_in(part, halvings + 1) for part in parts])
+        found = items.located(values, text.whole[piece.start : piece.end], piece.start)
+        return [
+            item if item.position is not None else Item(item.value, text.sole_place(piece)) for item in found
+        ]
+
+    def together(parts: Sequence[Piece], found: Sequence[list[Item]]) -> list[Item]:
+        whole: list[Item] = []
+        for place, (piece, more) in enumerate(zip(parts, found, strict=True)):
+            whole += items.joined(
+                whole, more, text.whole[piece.start : parts[place - 1].end] if place else ""
+            )
+        return whole
+
+    # A dense text comes back longer than it went in, with a key for every value.
+    parts = list(text.pieces(max(min(reader.room // 2, reader.reply // 2), SMALLEST_PIECE)))
+    return together(parts, step.parallel(items_in, parts))
+
+
+def _one(
+    step: Step, settings: Settings, text: Text, columns: Sequence[str], schema: schemas.Schema | None
+) -> list[Item]:
+    """A text that does not fit the window is first cut down to what the schema asks for."""
+    if not text.whole:
+        raise StrettoError("`input` is empty, so there is nothing to extract one value from.")
+    wanted = schema or schemas.object_of({name: {"type": "string"} for name in columns})
+    reader = _Reader(step, settings, f"{_EXTRACT_ONE}{_GAPS if columns else ''}\n\n{as_json(wanted)}")
+    content = text.whole
+    if tokens_in(content) > reader.room:
+        noter = _Reader(step, settings, f"{_NOTE}\n\n{as_json(wanted)}")
+        requests = [noter.request(text.of(piece)) for piece in text.pieces(noter.room)]
+        content = "\n\n".join(
+            step.parallel(lambda request: ask_text(step, settings.model, request), requests)
+        )
+    if tokens_in(content) > reader.room:
+        raise LimitExceeded(
+            f'what the input says of this one value does not fit the window of "{settings.model}". '
+            "Extract a list, or use a model with a larger `context_window`."
+        )
+    [item] = items.located(
+        [ask_structured(step, settings.model, reader.request(content), wanted)], text.whole, 0
+    )
+    return [
+        item
+        if item.position is not None
+        else Item(item.value, text.sole_place(Piece(0, len(text.whole), "")))
+    ]
 
 
 def _items_schema(columns: Sequence[str], schema: schemas.Schema | None) -> schemas.Schema:

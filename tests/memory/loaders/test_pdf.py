@@ -1,0 +1,121 @@
+"""A PDF gives what its pages show."""
+
+import pytest
+
+from stretto_memory.loaders import pdf
+from stretto_memory.sections import chunks_of_document
+from stretto_memory.windows import Window
+from tests.support.printed import printed, table
+
+PROSE = "The company has always tried to do right by the towns in which it works."
+
+
+def rows_in(text):
+    lines = (line for line in text.splitlines() if line.startswith("|") and "---" not in line)
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
+
+
+def text_of(*pages):
+    return pdf.read(printed(*pages)).text
+
+
+def test_cells_that_are_spaced_apart_within_one_string_stay_apart():
+    def draw(canvas):
+        for x, name in [(72, "State"), (200, "Multiple"), (280, "Admin")]:
+            canvas.drawString(x, 700, name)
+        for y, state, pair in [(686, "Guam", "30"), (672, "Iowa", "47")]:
+            canvas.drawString(72, y, state)
+            canvas.drawString(200, y, pair, charSpace=74.4)
+
+    assert rows_in(text_of(draw)) == [["State", "Multiple", "Admin"], ["Guam", "3", "0"], ["Iowa", "4", "7"]]
+
+
+def test_the_text_of_a_placed_page_is_read():
+    def draw(canvas):
+        canvas.beginForm("placed")
+        canvas.addLiteral("/PlacedPDF <<>> BDC")
+        canvas.drawString(72, 600, "The studies cover 67.3 percent.")
+        canvas.addLiteral("EMC")
+        canvas.endForm()
+        canvas.doForm("placed")
+        canvas.drawString(72, 750, "Report")
+
+    assert text_of(draw) == "Report\n\nThe studies cover 67.3 percent."
+
+
+def test_a_table_that_runs_on_keeps_its_header_and_a_new_one_has_its_own():
+    header, rows = ["Invoice", "Amount"], [[f"INV{n}", f"{n}.50"] for n in range(9)]
+    other = [["Town", "Shops"], ["Ayr", "3"]]
+    document = pdf.read(
+        printed(table([header, *rows[:3]]), table(rows[3:8]), table(rows[8:] * 2), table(other))
+    )
+    assert [rows_in(part.text) for part in document.parts] == [
+        [header, *rows[:3]],
+        [header, *rows[3:8]],
+        [header, *rows[8:] * 2],
+        other,
+    ]
+    assert rows_in(text_of(table(rows[:2]))) == [["", ""], *rows[:2]]
+
+
+def test_rows_between_two_rules_are_several_but_a_wrapped_cell_is_one():
+    rows = [["Town", "Shops"], ["Ayr", "3"], ["Ely", "4"], ["Berwick upon", "5"], ["Tweed", ""]]
+    found = rows_in(text_of(table(rows, ruled=lambda row: row in (1, 3))))
+    assert found == [*rows[:3], ["Berwick upon Tweed", "5"]]
+
+
+def test_a_name_over_several_columns_is_part_of_each_ones_name():
+    def draw(canvas):
+        table([["Town", "May", "June"], ["Ayr", "3", "4"]], top=747)(canvas)
+        canvas.grid([37, 167, 427], [770, 757])
+        canvas.drawString(285, 760, "Rain")
+
+    assert rows_in(text_of(draw)) == [["Town", "Rain May", "Rain June"], ["Ayr", "3", "4"]]
+
+
+def test_a_large_figure_stays_with_its_label_and_a_large_title_is_a_heading():
+    def draw(canvas):
+        for line in range(6):
+            canvas.drawString(72, 740 - 13 * line, PROSE)
+        for y, label, figure in [(600, "NET PROFIT", "67,845 crore"), (530, "EXPORTS", "USD 254,970")]:
+            canvas.setFontSize(10)
+            canvas.drawString(72, y, label)
+            canvas.setFontSize(20)
+            canvas.drawString(72, y - 26, figure)
+        canvas.drawString(72, 770, "2 Results")
+
+    chunks = list(chunks_of_document(pdf.read(printed(draw)), Window.estimated(200)))
+    assert {chunk.heading for chunk in chunks} == {"2 Results"}
+    assert any("NET PROFIT\n67,845 crore" in chunk.text for chunk in chunks)
+
+
+def test_two_columns_are_read_one_after_the_other_under_their_title():
+    def draw(canvas):
+        canvas.drawString(72, 760, PROSE)
+        for line in range(5):
+            canvas.drawString(72, 730 - 13 * line, f"left {line} and some more words to fill the line up")
+            canvas.drawString(300, 726 - 13 * line, f"right {line} and some more words to fill the line up")
+
+    starts = [" ".join(line.split()[:2]) for line in text_of(draw).splitlines() if line]
+    assert starts == ["The company", *(f"{side} {n}" for side in ("left", "right") for n in range(5))]
+
+
+@pytest.mark.parametrize("angle", [30, 90, 180, 270])
+def test_turned_text_reads_forwards(angle):
+    def draw(canvas):
+        canvas.translate(300, 400)
+        canvas.rotate(angle)
+        canvas.drawString(0, 0, "Paid 120 euros")
+
+    assert text_of(draw) == "Paid 120 euros"
+
+
+def test_a_power_stays_apart_and_type_printed_twice_is_read_once():
+    def draw(canvas):
+        for x in (72, 72.2):
+            canvas.drawString(x, 700, "Total")
+        canvas.drawString(72, 600, "Under 10")
+        canvas.setFontSize(7)
+        canvas.drawString(72 + canvas.stringWidth("Under 10", "Helvetica", 10), 604, "6")
+
+    assert text_of(draw) == "Total\n\nUnder 10^6^"
