@@ -24,7 +24,7 @@ quick: .venv/.dev
 test: .venv/.dev test-programs
 	$(PYTEST) -m 'not ($(LONG))' $(ARGS)
 
-test-long: .venv/.dev test-programs
+test-long: .venv/.dev .venv/.frameworks test-programs
 	$(PYTEST) -m '$(LONG)' $(ARGS)
 
 test-install: $(BIN)/uv
@@ -79,6 +79,12 @@ $(BIN)/uv:
 
 .venv/.demo: pyproject.toml requirements.lock | $(BIN)/uv
 	$(INSTALL) --editable '.[local]'
+	@touch $@
+
+# AutoGen needs an older protobuf than the lock has. So these go in a folder that only their test's workers load.
+.venv/.frameworks: pyproject.toml requirements.lock | $(BIN)/uv
+	grep -vE '^(protobuf|googleapis-common-protos)==' requirements.lock > $@.lock
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target .venv/frameworks --constraint $@.lock --group frameworks
 	@touch $@
 
 .venv/.dev: pyproject.toml requirements.lock | $(BIN)/uv
