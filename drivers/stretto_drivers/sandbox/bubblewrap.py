@@ -2,9 +2,6 @@
 
 import contextlib
 import os
-import shutil
-import site
-import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -14,15 +11,13 @@ from typing import Any
 import msgspec
 from msgspec import msgpack
 
-from stretto_drivers.errors import ConfigError
 from stretto_drivers.sandbox import forms
 from stretto_drivers.sandbox.base import HANDLE_FIELDS, CodeFault, Job, raised
 from stretto_drivers.sandbox.child import Child
+from stretto_drivers.sandbox.jail import jail, packages, try_out
 
 MAX_RESULT_BYTES = 32 * 2**20  # the worker unpacks it, to many times that size
-_SCRATCH_BYTES = 256 * 2**20
-# Not all of /usr: images keep applications, and their secrets, in /usr/src.
-_SYSTEM = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/share/zoneinfo")
+_INSTEAD = 'set sandbox = "monty"'
 
 
 class _Reply(msgspec.Struct):
@@ -34,37 +29,19 @@ class _Reply(msgspec.Struct):
 
 class Bubblewrap:
     def __init__(self) -> None:
-        program = shutil.which("bwrap")
-        if program is None:
-            raise ConfigError(
-                'sandbox = "bubblewrap" needs the bwrap program, on Linux. '
-                'Install it (apt install bubblewrap), or set sandbox = "monty".'
-            )
-        python = os.path.realpath(sys.executable)
-        libraries = os.path.join(sys.base_prefix, "lib")
-        packages = [*site.getsitepackages(), str(Path(msgspec.__file__).parents[1])]
-        visible = (*_SYSTEM, python, libraries, os.path.realpath(libraries), *packages)
-        jail = [
-            program,
-            *("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
-            *("--die-with-parent", "--new-session", "--hostname", "sandbox"),
-            *("--size", str(_SCRATCH_BYTES), "--tmpfs", "/tmp", "--chdir", "/tmp", "--dev", "/dev"),
-            *(word for path in dict.fromkeys(visible) for word in ("--ro-bind-try", path, path)),
-            *("--ro-bind", str(Path(__file__).with_name("guest.py")), "/guest.py"),
-            *("--ro-bind", forms.__file__, "/forms.py"),
-            *("--remount-ro", "/dev", "--remount-ro", "/"),
-            *("--setenv", "LD_LIBRARY_PATH", libraries, "--setenv", "HOME", "/tmp"),
-            *("--setenv", "OMP_NUM_THREADS", "1"),  # a thread for each core would use up the memory limit
-            *(python, "-I", "-S", "-u", "-X", "utf8"),
+        guest = ("--ro-bind", str(Path(__file__).with_name("guest.py")), "/guest.py")
+        options = (*guest, "--ro-bind", forms.__file__, "/forms.py", "--chdir", "/tmp")
+        python = [
+            *jail((), options, _INSTEAD),
+            os.path.realpath(sys.executable),
+            "-I",
+            "-S",
+            "-u",
+            "-X",
+            "utf8",
         ]
-        trial = subprocess.run([*jail, "-c", ""], env={}, stdin=subprocess.DEVNULL, capture_output=True)
-        if trial.returncode:
-            raise ConfigError(
-                f"bubblewrap cannot start here: {trial.stderr.decode(errors='replace').strip()}. It needs "
-                "version 0.8 or later, and user namespaces, which containers often deny. "
-                'Allow them, or set sandbox = "monty".'
-            )
-        self._command = [*jail, "/guest.py", *packages]
+        try_out([*python, "-c", ""], _INSTEAD)
+        self._command = [*python, "/guest.py", *packages()]
 
     def run(
         self, source: str, variables: Mapping[str, Any], wanted: Sequence[str], job: Job

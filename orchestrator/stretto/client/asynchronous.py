@@ -273,6 +273,9 @@ class AsyncRun(Generic[Result]):
     async def reject(self, question_id: str, reason: str = "", *, by: str | None = None) -> None:
         await self._call(self._run.reject, question_id, reason, by=by)
 
+    async def workspace(self, *, task: str | None = None) -> dict[str, Artifact]:
+        return await self._call(self._run.workspace, task=task)
+
     async def send(self, text: str, *, task: str | None = None, key: str | None = None) -> None:
         await self._call(self._run.send, text, task=task, key=key)
 

@@ -31,6 +31,7 @@ from stretto.ledger.schema import fields
 from stretto.services import Services
 from stretto.views.transcripts import TranscriptEntry, read_transcript
 from stretto_drivers.errors import StrettoError, suggest
+from stretto_memory.artifacts import Artifact
 
 ENDED = frozenset({"succeeded", "failed", "cancelled"})
 BLOCK = LONGEST_BLOCK  # seconds of silence after which a waiting client looks for the cause
@@ -130,6 +131,12 @@ class Run(Generic[Result]):
         """The output of each top-level task that has one, by the task's id."""
         [found] = self._services.ledger.runs.outputs(self.id, [""], self._graph, list(self._graph.nodes))
         return {task_id: marked.value for task_id, marked in found.items()}
+
+    def workspace(self, *, task: str | None = None) -> dict[str, Artifact]:
+        """The files in its workspace, by path. If it has several, `task` names a step or a map's item."""
+        from stretto.client.workspaces import read_workspace  # it imports the loaders
+
+        return read_workspace(self._services, self.id, task)
 
     def tasks(self) -> dict[str, TaskRecord]:
         """Each step's record, by its path. In a Flow, that of each task's latest visit."""

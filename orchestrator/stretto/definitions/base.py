@@ -35,6 +35,8 @@ Approve = Annotated[_Approve, Role("data", functions.name_of)]
 class Tool(Definition, frozen=True, kw_only=True, tag_field="type"):
     """Something that a model may call."""
 
+    stateful: ClassVar[bool] = False  # its calls build on what earlier ones left
+
     off_prompt: bool = False
     private: bool = False
     approve: Approve = False  # a person must approve each call, or those for which this function says so
@@ -119,8 +121,10 @@ class Task(TaskOptions, frozen=True):
 
     @property
     def personal(self) -> bool:
-        """It rests on a conversation or a person's secret, so neither it nor an agent around it is reused."""
-        talks = getattr(self, "conversation", None) is not None
+        """It rests on a conversation, a workspace or a person's secret, so no agent with it is reused."""
+        talks = getattr(self, "conversation", None) is not None or any(
+            tool.stateful for tool in self.own_tools()
+        )
         return self.confidential or talks or (self.asks and self.private)
 
     def option_problems(self) -> Iterator[str]:

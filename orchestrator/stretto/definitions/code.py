@@ -26,6 +26,16 @@ class BaseContext:
     tags: dict[str, str] = field(default_factory=dict)  # the run's; no model sees or chooses them
     tenant: str | None = None
     input: Any = None  # the step's, rendered and past `on_before_run`
+    _workspace: str | None = field(default=None, repr=False, kw_only=True)
+
+    @property
+    def workspace(self) -> Path:
+        """The agent's folder. What a tool has changed in it is saved when the tool returns."""
+        if self._workspace is None:
+            raise DefinitionError(
+                "only the function tools of an agent that has a WorkspaceTool have a workspace."
+            )
+        return Path(self._workspace)
 
 
 def _read_source(source: Any) -> str:

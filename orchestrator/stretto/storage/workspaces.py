@@ -17,6 +17,8 @@ from stretto_memory.loaders.formats import mime_of
 
 SHORTEST_CHAIN = 32  # versions that may hold only changes, before one holds all again
 CACHED_ENTRIES = 500_000
+NAME_BYTES = 255
+INSIDE = "/workspace"  # where a command finds it
 MAX_LINKS = 40  # that one path may pass through
 
 
@@ -52,6 +54,7 @@ class Tree(NamedTuple):
     def resolve(self, path: str) -> str:
         """`path` without links, "." or "..". The workspace itself is ""."""
         done: list[str] = []
+        path = path.removeprefix(f"{INSIDE}/") if path != INSIDE else ""
         left, links = path.split("/")[::-1], 0
         outside = path.startswith("/")
         while left and not outside:
@@ -89,12 +92,13 @@ def file_key(folder: str, digest: str) -> str:
     return f"{folder_in(folder)}/{digest}"
 
 
-def read(blobs: BlobStore, folder: str, version: str | None) -> Tree:
+def read(blobs: BlobStore, folder: str, version: str | None, cached: bool = True) -> Tree:
+    """Unless it is `cached`, this raises NotInMemory for one that has been deleted."""
     chain: list[Version] = []
     name, known = version, None
     while name:
         with _lock:
-            if known := _trees.get((folder, name)):
+            if cached and (known := _trees.get((folder, name))):
                 break
         with blobs.open(_version_key(folder, name)) as stream:
             chain.append(msgspec.msgpack.decode(stream.read(), type=Version))
@@ -138,6 +142,22 @@ def check_size(count: int, size: int) -> None:
         raise StrettoError(
             f"a workspace holds at most {limits.MAX_WORKSPACE_FILES:,} files and folders, and "
             f"{limits.MAX_WORKSPACE_BYTES:,} bytes. Nothing was changed. Write less, or remove some files."
+        )
+
+
+def check_path(path: str) -> None:
+    """Raises for one that some host could not make."""
+    most = limits.MAX_WORKSPACE_PATH_BYTES
+    data = path.encode(errors="replace")
+    if (
+        data.decode() != path
+        or b"\0" in data
+        or len(data) > most
+        or max(map(len, data.split(b"/"))) > NAME_BYTES
+    ):
+        raise StrettoError(
+            f"{path[:100]!a} cannot be a path in a workspace. Nothing was changed. "
+            f"Use UTF-8 text of at most {most:,} bytes, and {NAME_BYTES} for each name in it."
         )
 
 

@@ -16,6 +16,7 @@ from stretto.tools.media import (
 )
 from stretto.tools.memory import ExtractionTool, FileManagerTool, PromptSummaryTool, QueryTool, RagTool
 from stretto.tools.web import RestApiTool, WebScraperTool, WebSearchTool
+from stretto.tools.workspace import WorkspaceTool
 
 __all__ = [
     "AudioTranscriptionTool",
@@ -39,4 +40,5 @@ __all__ = [
     "VariationImageGenerationTool",
     "WebScraperTool",
     "WebSearchTool",
+    "WorkspaceTool",
 ]

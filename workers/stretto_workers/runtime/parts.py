@@ -25,6 +25,7 @@ _EXECUTORS = {
     "stretto.tools.media": ["tools.media"],
     "stretto.tools.memory": ["tools.memory", "tools.files"],
     "stretto.tools.web": ["tools.web", "tools.search"],
+    "stretto.tools.workspace": ["tools.workspace", "pools.workspace.calls"],
 }
 
 

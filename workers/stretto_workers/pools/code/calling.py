@@ -71,6 +71,7 @@ def _about(step: Step) -> dict[str, Any]:
         "idempotency_key": step.idempotency_key,
         "tags": step.tags,
         "tenant": step.tenant,
+        "_workspace": step.workspace,
     }
 
 

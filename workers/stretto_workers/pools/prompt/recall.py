@@ -102,11 +102,14 @@ def _search(sources: Iterator[_Source], query: str, width: int) -> list[dict[str
         total += len(offsets)
         present = [term for term in terms if term in lowered]
         for offset in offsets if present else ():
-            passage = text[offset : offset + width]
-            lowered = passage.lower()
-            matched = tuple(term for term in present if term in lowered and starts[term].search(lowered))
-            counts.update(matched)
-            if matched and len(found[matched]) < 2 * HITS:
+            part = text[offset : offset + width].lower()
+            places = {
+                term: at.start() for term in present if term in part and (at := starts[term].search(part))
+            }
+            counts.update(matched := tuple(places))
+            if matched and len(found[matched]) < 4 * HITS:
+                offset = max(0, offset + (min(places.values()) + max(places.values()) - width) // 2)
+                passage = text[offset : offset + width + width // 4]
                 named = [handle for handle in handles if handle.namespace in passage]
                 hit = {"from": label, "offset": offset, "text": passage, "place": place}
                 found[matched].append(hit | ({"artifacts": named} if named else {}))

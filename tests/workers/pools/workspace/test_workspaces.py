@@ -1,0 +1,348 @@
+"""WorkspaceTool through real agents, with real commands under bubblewrap."""
+
+import itertools
+import json
+import os
+import shutil
+import socket
+import threading
+
+import pytest
+
+import stretto
+from stretto import (
+    Agent,
+    DefinitionError,
+    File,
+    FunctionTool,
+    MapTask,
+    Pipeline,
+    PromptTask,
+    RunFailed,
+    Workflow,
+)
+from stretto.storage.conversations import copy_conversation, erase_turns
+from stretto.tools import WorkspaceTool
+from stretto_memory.errors import NotInMemory
+from tests.support.cluster import Cluster, aliases, until
+from tests.support.provider import Reply
+from tests.support.scripts import calls, offered, script
+from tests.support.tool_use import in_turn, told
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")]
+
+
+@pytest.fixture(scope="module")
+def cluster(request, provider, tmp_path_factory):
+    models = aliases(provider, "trusted")
+    models["trusted"]["trusted"] = True
+    env = {"TMPDIR": str(tmp_path_factory.mktemp("disk"))}
+    with Cluster(
+        tmp_path_factory.mktemp("home"), [request.module], env, models=models, code_memory_mb=400
+    ) as running:
+        yield running.pools("prompt", "code")
+
+
+@stretto.function
+def shout(path: str, context: stretto.Context) -> str:
+    file = context.workspace / path
+    file.write_text(text := file.read_text().upper())
+    if "FAIL" in text:
+        raise ValueError("too loud")
+    return text
+
+
+def sh(command):
+    return "run_command", {"command": command}
+
+
+def write(path, content):
+    return "write_file", {"path": path, "content": content}
+
+
+def read(path, **more):
+    return "read_file", {"path": path, **more}
+
+
+def edit(path, old, new):
+    return "edit_file", {"path": path, "old": old, "new": new}
+
+
+def files(run, **which):
+    return {path: file.read().decode() for path, file in run.workspace(**which).items()}
+
+
+@pytest.fixture
+def work(client, provider):
+    """Makes the calls, a round each. Gives what the model was told, and the run."""
+
+    def work(*made, tool=None, more=(), inputs=None, **options):
+        provider.on(options.get("model", "default"), in_turn(*made))
+        agent = Agent("worker", "Go.", tools=[tool or WorkspaceTool(), *more], max_subtasks=50, **options)
+        run = client.submit(agent, inputs)
+        return json.loads(run.result(120)), run
+
+    return work
+
+
+@pytest.fixture
+def talk(client, provider):
+    """A turn of a conversation that makes one call, and answers with its result."""
+
+    def talk(name, call, files=None, **options):
+        script(provider, Reply(tool_calls=[call]), lambda request: told(request)[-1])
+        agent = Agent("chat", "Go.", tools=[WorkspaceTool(files or {})], conversation=name)
+        (run := client.submit(agent, **options)).result(120)
+        return run
+
+    return talk
+
+
+def test_commands_and_file_calls_work_on_the_same_files(work, tmp_path):
+    (tmp_path / "q3.csv").write_text("a,1\nb,2\n")
+    results, run = work(
+        write("bin/sum.py", "print(sum(int(line[2:]) for line in open('data/sales.csv')))"),
+        edit("/workspace/data/sales.csv", "b,2", "b,5"),
+        sh(
+            "python bin/sum.py > total.txt && chmod +x bin/sum.py"
+            " && mkdir empty && ln -s data d && printf '\\0' > a.png"
+        ),
+        read("total.txt"),
+        read("d/sales.csv", offset=4),
+        ("list_files", {}),
+        read("a.png"),
+        sh("test -x bin/sum.py && rm -r data; echo gone; exit 3"),
+        tool=WorkspaceTool({"data/sales.csv": "{{ inputs.table }}", "note": "for {{ inputs.who }}"}),
+        inputs={"table": File(tmp_path / "q3.csv"), "who": "Ada"},
+    )
+    assert results[2:5] == ["[Exit status 0]", "6\n", "b,5\n"]
+    assert {"d -> data", "empty/", "total.txt (2 bytes)"} <= set(results[5].splitlines())
+    assert results[6].startswith("[image/png stored in")
+    assert results[7] == "gone\n[Exit status 3]"
+    assert list(files(run)) == ["a.png", "bin/sum.py", "note", "total.txt"]
+    assert (files(run)["note"], run.workspace()["a.png"].mime) == ("for Ada", "image/png")
+
+
+def test_the_calls_of_one_round_take_place_in_order(client, provider):
+    made = [write("a", "1"), sh("cat a a > b"), edit("b", "11", "2"), sh("cat b"), read("b")]
+    script(provider, Reply(tool_calls=made), lambda request: json.dumps(told(request)[-2:]))
+    assert json.loads(client.run(Agent("a", "Go.", tools=[WorkspaceTool()]), timeout=120)) == [
+        "2\n[Exit status 0]",
+        "2",
+    ]
+
+
+@pytest.mark.parametrize(
+    "call, why",
+    [
+        (read("../x"), "outside the workspace"),
+        (write("/etc/x", ""), "outside the workspace"),
+        (write("a/b", ""), '"a" is a file'),
+        (write(".", ""), "is a folder"),
+        (write("x" * 300, ""), "cannot be a path"),
+        (write("x\0", ""), "cannot be a path"),
+        (edit("a", "o", "0"), "has `old` 2 times"),
+        (edit("a", "", "0"), "`old` is empty"),
+        (read("A"), 'Did you mean "a"'),
+    ],
+)
+def test_a_call_that_cannot_be_made_says_why_and_changes_nothing(work, call, why):
+    [result], run = work(call, tool=WorkspaceTool({"a": "foo"}, shell=False))
+    assert result.startswith("Error: ") and why in result
+    assert files(run) == {"a": "foo"}
+
+
+def test_a_command_has_no_network_and_no_way_to_the_hosts_files(work, tmp_path):
+    (secret := tmp_path / "secret").write_text("of the host")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        connect = f'python -c "import socket; socket.create_connection({server.getsockname()!r}, 5)"'
+        results, run = work(
+            sh(connect),
+            sh(f"cat {secret}; env"),
+            sh(f"ln -s {secret} out; ln -s .. up; mkdir d; ln -s ../d/../.. d/far; mkfifo pipe; ln -s d in"),
+            read("out"),
+            ("list_files", {}),
+        )
+    assert "ConnectionRefusedError" in results[0]
+    assert "No such file" in results[1] and "OPENAI_API_KEY" not in results[1] and "STRETTO" not in results[1]
+    assert all(name in results[2] for name in ("out", "up", "d/far", "pipe"))
+    assert ("there is no" in results[3], results[4], files(run)) == (True, "d/\nin -> d", {})
+
+
+def test_a_command_is_held_to_its_limits(work):
+    results, run = work(
+        sh("echo begun; touch kept; (sleep 60; touch late) & sleep 60"),
+        sh("python -c 'x = bytearray(500 * 2**20)'"),
+        sh("yes"),
+        sh("touch lost; truncate -s 600M a b"),
+        sh("mkdir -p $(printf 'deep/%.0s' $(seq 300))"),
+        sh("(sleep 0.3; touch late) > /dev/null 2>&1 &"),
+        sh("sleep 0.5; ls"),
+        tool=WorkspaceTool(timeout=3),
+    )
+    assert results[0] == "begun\n[Error: the command timed out after 3 s, and was stopped.]"
+    assert "MemoryError" in results[1]
+    assert "printed more than 16 MiB" in results[2] and len(results[2]) < 20_000
+    assert "a workspace holds at most" in results[3] and "cannot be a path" in results[4]
+    assert (results[6], files(run)) == ("kept\n[Exit status 0]", {"kept": ""})
+
+
+def test_only_what_changed_is_stored(client, cluster, provider):
+    stored = []
+
+    def counting(call):
+        def answer(request):
+            stored.append(set(cluster.services.blobs.list(f"runs/{run.id}/workspace")))
+            return Reply(tool_calls=[call]) if call else "Done."
+
+        return answer
+
+    made = [sh("cat * | wc -c; touch 7"), sh("echo new > 7"), sh("cp 8 copy"), None]
+    script(
+        provider, Reply(tool_calls=[sh("for n in $(seq 50); do echo $n > $n; done")]), *map(counting, made)
+    )
+    run = client.submit(Agent("a", "Go.", tools=[WorkspaceTool()]))
+    run.result(120)
+    added = [
+        sorted("/versions/" in key for key in after - before) for before, after in itertools.pairwise(stored)
+    ]
+    assert added == [[], [False, True], [True]]
+
+
+def test_files_that_vanish_from_a_workers_disk_are_not_taken_for_deleted(client, cluster, provider):
+    def clean(request):
+        for folder in os.scandir(cluster.env["TMPDIR"]):
+            shutil.rmtree(folder)
+        return Reply(tool_calls=[sh("cat a")])
+
+    script(provider, Reply(tool_calls=[sh("echo 1 > a")]), clean, lambda request: told(request)[-1])
+    assert client.run(Agent("a", "Go.", tools=[WorkspaceTool()]), timeout=120) == "1\n[Exit status 0]"
+
+
+@pytest.mark.parametrize("pool", [None, "code"])
+def test_a_function_tool_works_in_the_folder(work, pool):
+    results, run = work(
+        ("shout", {"path": "a"}),
+        ("shout", {"path": "b"}),
+        tool=WorkspaceTool({"a": "hi", "b": "fail"}, shell=False),
+        more=[FunctionTool(shout, pool=pool)],
+    )
+    assert (results[0], "too loud" in results[1], files(run)) == ("HI", True, {"a": "HI", "b": "fail"})
+
+
+def test_a_function_of_an_agent_without_one_is_told_so(work):
+    [result], run = work(("shout", {"path": "a"}), tool=shout)
+    assert ("has a WorkspaceTool" in result, run.workspace()) == (True, {})
+
+
+def test_the_steps_of_a_run_share_one_and_a_maps_items_have_their_own(client, provider):
+    def append(request):
+        return (
+            told(request)[0]
+            if told(request)
+            else Reply(tool_calls=[sh(f"echo {request.prompt} >> log; cat *")])
+        )
+
+    provider.on("default", append)
+    line = client.submit(Pipeline("line", [PromptTask(name, name, tools=[WorkspaceTool()]) for name in "ab"]))
+    each = PromptTask("each", "{{ item }}", tools=[WorkspaceTool({"given": "{{ item }}"})])
+    mapped = client.submit(Workflow("map", [MapTask("all", ["x", "y"], each)]))
+    assert (line.result(120), files(line)) == ("a\nb\n[Exit status 0]", {"log": "a\nb\n"})
+    assert mapped.result(120) == ["xx\n[Exit status 0]", "yy\n[Exit status 0]"]
+    assert files(mapped, task="all/1") == {"given": "y", "log": "y\n"}
+    with pytest.raises(stretto.StrettoError, match="several workspaces"):
+        mapped.workspace()
+
+
+def test_steps_that_work_side_by_side_lose_no_file(client, provider):
+    together = threading.Barrier(3)
+
+    def make(request):
+        if told(request):
+            return "Done."
+        together.wait(30)
+        return Reply(tool_calls=[sh(f"sleep 0.2; touch {request.prompt}")])
+
+    provider.on("default", make)
+    run = client.submit(Workflow("wide", [PromptTask(name, name, tools=[WorkspaceTool()]) for name in "abc"]))
+    run.result(120)
+    assert list(files(run)) == ["a", "b", "c"]
+
+
+def test_a_conversation_keeps_its_workspace_until_it_is_deleted(client, cluster, talk):
+    first = talk("ana", sh("echo more >> a"), {"a": "given\n"})
+    second = talk("ana", sh("echo last >> a"), {"a": "given\n"})
+    assert (files(first), files(second)) == ({"a": "given\nmore\n"}, {"a": "given\nmore\nlast\n"})
+    first.delete()
+    assert "there is no" in talk("ana", read("a"), tenant="acme").result()
+    copy_conversation(cluster.services, "ana", 1, "copy")
+    assert talk("ana", read("a"), {"a": "anew"}).result() == "anew"
+    client.conversations.delete("ana")
+    assert talk("copy", read("a")).result() == "given\nmore\n"
+    with pytest.raises(NotInMemory, match="went with its conversation"):
+        second.workspace()
+    assert "there is no" in talk("ana", read("a")).result()
+
+
+def test_erasing_a_turn_erases_the_workspace(cluster, talk):
+    talk("shared", write("a", "a marker of u7"), tags={"user": "u7"})
+    talk("shared", write("b", "other"), tags={"user": "u8"})
+    assert erase_turns(cluster.services, "shared", {"user": "u7"}) == 1
+    kept = (cluster.home / "blobs/conversations").rglob("*")
+    assert not any(b"a marker of u7" in file.read_bytes() for file in kept if file.is_file())
+    assert talk("shared", ("list_files", {})).result() == "The workspace is empty."
+
+
+def test_a_turn_that_breaks_off_leaves_its_files(client, provider, talk):
+    stopped = threading.Event()
+    requests = script(
+        provider, calls("write_file", path="a", content="kept"), lambda request: stopped.wait(60) and ""
+    )
+    run = client.submit(Agent("chat", "Go.", tools=[WorkspaceTool()], conversation="broken"))
+    until(lambda: len(requests) == 2)
+    run.cancel()
+    stopped.set()
+    assert talk("broken", read("a")).result() == "kept"
+
+
+def test_private_files_reach_only_a_trusted_model(work, provider, tmp_path):
+    (tmp_path / "pay.csv").write_text("SALARY-MARK")
+    given = {
+        "tool": WorkspaceTool({"pay.csv": "{{ inputs.pay }}"}),
+        "inputs": {"pay": File(tmp_path / "pay.csv", True)},
+    }
+    made = [sh("cp pay.csv $(cat pay.csv); cat pay.csv"), read("pay.csv"), ("list_files", {}), read("SALARY")]
+    provider.requests.clear()
+    _, run = work(*made, **given)
+    assert not any(b"SALARY-MARK" in request.body for request in provider.requests)
+    assert [file.private for file in run.workspace().values()] == [True, True]
+    results, run = work(*made, model="trusted", **given)
+    assert (results[1], run.tasks()["agent"].private) == ("SALARY-MARK", True)
+
+
+def test_with_no_sandbox_the_shell_is_refused_and_the_file_calls_work(new_cluster, provider, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (bwrap := tmp_path / "bin/bwrap").write_text(
+        "#!/bin/sh\necho 'No permissions to create a namespace' >&2; exit 1"
+    )
+    bwrap.chmod(0o755)
+    cluster = new_cluster(models=aliases(provider))
+    cluster.env["PATH"] = f"{bwrap.parent}:{os.environ['PATH']}"
+    cluster.worker("prompt", "code")
+    requests = script(provider, calls("write_file", path="a", content="1"), "Done.")
+    with pytest.raises(RunFailed, match=r"shell=True cannot be used.*No permissions.*shell=False"):
+        cluster.client.run(Agent("a", "Go.", tools=[WorkspaceTool()]), timeout=120)
+    assert not requests
+    run = cluster.client.submit(Agent("a", "Go.", tools=[WorkspaceTool(shell=False)]))
+    assert (run.result(120), files(run), "run_command" in offered(requests[0])) == (
+        "Done.",
+        {"a": "1"},
+        False,
+    )
+
+
+def test_a_file_outside_the_workspace_or_a_cache_is_refused_at_once(client):
+    with pytest.raises(DefinitionError, match="outside the workspace"):
+        client.submit(Agent("a", "Go.", tools=[WorkspaceTool({"../a": "x"})]))
+    with pytest.raises(DefinitionError, match="`cache` has no effect"):
+        client.submit(Agent("a", "Go.", tools=[WorkspaceTool()], cache=60))

@@ -1,0 +1,78 @@
+"""A step's workspace: its conversation's, or else that of the map's item that it is in, or else its run's."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from stretto.ledger.conversations.names import conversation_folder
+from stretto.ledger.conversations.workspaces import WorkspaceRow
+from stretto.ledger.schema import fields
+from stretto.storage import workspaces
+from stretto.storage.workspaces import Changes, Tree
+from stretto_drivers.errors import Aborted
+from stretto_memory.artifacts import run_folder
+from stretto_workers.step.actions import Effect
+from stretto_workers.step.step import Step
+
+
+class Workspace:
+    def __init__(self, step: Step) -> None:
+        self._step = step
+        self._ledger, self._blobs = step.services.ledger, step.services.blobs
+        self.folder = conversation_folder(step.conversation) if step.conversation else run_folder(step.run_id)
+
+    @functools.cached_property
+    def _owner(self) -> str:
+        step = self._step
+        if step.conversation:
+            return step.path
+        around = [step.path[: place + 1] for place, mark in enumerate(step.path) if mark == "/"]
+        scopes = self._ledger.runs.scopes(step.run_id, around) if around else {}
+        return max((name for name, row in scopes.items() if row.kind.startswith("item")), key=len, default="")
+
+    def now(self) -> WorkspaceRow:
+        step = self._step
+        if step.conversation:
+            return WorkspaceRow(
+                self.folder, self._ledger.conversations.state(step.conversation).head.workspace
+            )
+        [stored] = self._ledger.runs.data(step.run_id, [fields.WORKSPACE + self._owner])
+        return msgspec.msgpack.decode(stored, type=WorkspaceRow) if stored else WorkspaceRow(self.folder)
+
+    def open(self, call: Step) -> tuple[WorkspaceRow, Tree]:
+        """As it is now. The `call` that reads a private one is private."""
+        row = self.now()
+        tree = workspaces.read(self._blobs, row.folder, row.version)
+        if tree.private:
+            call.private = True
+        return row, tree
+
+    def changing(
+        self, call: Step, result: Any, changes: Changes, given: Mapping[str, str] | None = None
+    ) -> Effect:
+        """The changes are made to the files as they are then, so steps that work side by side lose none."""
+        private = call.private or call.task.private
+
+        def prepare() -> tuple[WorkspaceRow, WorkspaceRow]:
+            before = self.now()
+            version = workspaces.write(
+                self._blobs, self.folder, before.version, changes, private, given or {}
+            )
+            return before, WorkspaceRow(self.folder, version)
+
+        def save(journalled: Mapping[str, bytes]) -> None:
+            step, move = self._step, first
+            while True:
+                saved = self._ledger.workspaces.save(
+                    step.attempt, self._owner, step.conversation, *move, journalled
+                )
+                if saved.outcome == "ok":
+                    return
+                if saved.outcome == "stale":
+                    raise Aborted("the step was cancelled, or another attempt has it")
+                move = prepare()
+
+        first = prepare()  # here, so that a workspace that would be too large is the call's error
+        return Effect(result, save)
