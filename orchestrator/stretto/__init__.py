@@ -53,10 +53,12 @@ from stretto.definitions.waiting import SignalTask, SleepTask
 from stretto.durable.context import AsyncContext, Context
 from stretto.errors import (
     AnswerRefused,
+    BudgetExceeded,
     Cancelled,
     ClusterError,
     DefinitionError,
     FatalError,
+    PrivacyError,
     RunCancelled,
     RunFailed,
     RunNotFound,
@@ -96,6 +98,7 @@ __all__ = [
     "Blocker",
     "BranchTask",
     "Budget",
+    "BudgetExceeded",
     "Cancelled",
     "ChatAlias",
     "ChatbotTask",
@@ -130,6 +133,7 @@ __all__ = [
     "PassingError",
     "PasswordInputTask",
     "Pipeline",
+    "PrivacyError",
     "Progress",
     "PromptImageGenerationTask",
     "PromptTask",

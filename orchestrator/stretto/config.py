@@ -28,6 +28,9 @@ class Schedule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     timezone: str = "UTC"
     inputs: dict[str, Any] = {}
     args: tuple[Any, ...] = ()
+    tenant: str | None = None
+    tags: dict[str, str] = {}
+    lock: str | None = None
 
 
 class Serve(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

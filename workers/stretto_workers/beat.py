@@ -15,6 +15,7 @@ from celery import beat, schedules
 from cronsim import CronSim, CronSimError
 
 from stretto import Client
+from stretto.client.options import RunOptions, options_meta
 from stretto.client.submission import Submitter
 from stretto.cluster import log
 from stretto.config import Schedule, load_config, redact
@@ -97,7 +98,9 @@ class Job(schedules.BaseSchedule):  # type: ignore[misc]
         self._served = -math.inf
         self._born = time.time()
         self._complaint = ""
+        self._options = RunOptions(tenant=schedule.tenant, tags=schedule.tags, lock=schedule.lock)
         try:
+            options_meta(self._options)
             self.timing = Timing(schedule)
             self._structure: Structure | str = schedule.structure
             if Path(schedule.structure).suffix.lower() in (".yaml", ".yml", ".json"):
@@ -125,6 +128,7 @@ class Job(schedules.BaseSchedule):  # type: ignore[misc]
                     with_stored(self._schedule.inputs),
                     with_stored(self._schedule.args),
                     key=key,
+                    **self._options,
                 )
                 marks.mark_served(entry, tick)
                 self._served = tick

@@ -199,6 +199,7 @@ def status(run_id: str, every_step: bool, step: str | None, local: bool, json_ou
 @filter_options
 @budget_options
 @click.option("--timeout", type=float, metavar="SECONDS", help="Replace the structure's timeout.")
+@click.option("--force", is_flag=True, help="Go on although a function has undone some of its work.")
 @click.option("--detach", is_flag=True, help="Return at once.")
 @by_option
 @local_option
@@ -207,6 +208,7 @@ def resume(
     run_id: str | None,
     filters: Filters,
     by: str | None,
+    force: bool,
     timeout: float | None,
     tokens: int | None,
     dollars: float | None,
@@ -225,11 +227,13 @@ def resume(
         )
     with open_client(local) as client:
         if run_id is None:
-            again = functools.partial(Run.resume, budget=_budget(tokens, dollars), timeout=timeout, by=by)
+            again = functools.partial(
+                Run.resume, budget=_budget(tokens, dollars), timeout=timeout, force=force, by=by
+            )
             return apply_to_matches(client, filters, ("failed", "cancelled"), again, "resumed")
         stopped = client.get(run_id)
         after = None if detach else end_of(stopped)
-        stopped.resume(_budget(tokens, dollars), timeout=timeout, by=by)
+        stopped.resume(_budget(tokens, dollars), timeout=timeout, force=force, by=by)
         return 0 if detach else _finish(stopped, local, json_output, after)
 
 

@@ -13,9 +13,9 @@ import click
 from stretto import Client, Run
 from stretto.cli.arguments import F, by_option, json_option, local_option, open_client
 from stretto.cli.output import FAILED, as_json, note, say, table
-from stretto.client.filters import STATUSES
 from stretto.client.run import ENDED
 from stretto.errors import ClusterError, RunNotFound
+from stretto.ledger.catalog.listing import STATUSES
 from stretto_drivers.errors import StrettoError
 
 Filters = dict[str, Any]
@@ -53,6 +53,7 @@ tag_option = click.option(
 def owner_options(command: F) -> F:
     """What a command that starts runs passes on to `submit`."""
     command = click.option("--priority", type=int, default=0, help="Higher goes first.")(command)
+    command = click.option("--lock", help="Runs with the same lock go one at a time.")(command)
     return tag_option(click.option("--tenant", help="Whose run it is.")(command))
 
 
@@ -145,17 +146,20 @@ def runs(limit: int, filters: Filters, local: bool, json_output: bool) -> None:
 @click.command()
 @click.argument("run_id", metavar="[RUN]", required=False)
 @filter_options
+@click.option("--force", is_flag=True, help="End it at once, with no clean-up and no on_end.")
 @by_option
 @local_option
-def cancel(run_id: str | None, filters: Filters, by: str | None, local: bool) -> int:
+def cancel(run_id: str | None, filters: Filters, force: bool, by: str | None, local: bool) -> int:
     """Cancel a run, or all that match the filters."""
     one_or_filters(run_id, filters)
     with open_client(local) as client:
         if run_id is None:
             live = [status for status in STATUSES if status not in ENDED]
-            return apply_to_matches(client, filters, live, functools.partial(Run.cancel, by=by), "cancelled")
+            return apply_to_matches(
+                client, filters, live, functools.partial(Run.cancel, force=force, by=by), "cancelled"
+            )
         stopped = client.get(run_id)
-        stopped.cancel(by=by)
+        stopped.cancel(force=force, by=by)
         say(f"run {run_id}: {stopped.status()}")
         return 0
 

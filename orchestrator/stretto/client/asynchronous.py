@@ -221,6 +221,9 @@ class AsyncRun(Generic[Result]):
     async def tenant(self) -> str | None:
         return await self._call(lambda: self._run.tenant)
 
+    async def lock(self) -> str | None:
+        return await self._call(lambda: self._run.lock)
+
     async def priority(self) -> int:
         return await self._call(lambda: self._run.priority)
 
@@ -282,16 +285,24 @@ class AsyncRun(Generic[Result]):
     async def signal(self, name: str, value: Any = None, key: str | None = None) -> None:
         await self._call(self._run.signal, name, value, key)
 
-    async def cancel(self, *, by: str | None = None) -> None:
-        await self._call(self._run.cancel, by=by)
+    async def state(self) -> dict[str, Any]:
+        return await self._call(self._run.state)
+
+    async def cancel(self, *, force: bool = False, by: str | None = None) -> None:
+        await self._call(self._run.cancel, force=force, by=by)
 
     async def delete(self) -> None:
         await self._call(self._run.delete)
 
     async def resume(
-        self, budget: Budget | None = None, *, timeout: float | None = None, by: str | None = None
+        self,
+        budget: Budget | None = None,
+        *,
+        timeout: float | None = None,
+        force: bool = False,
+        by: str | None = None,
     ) -> Self:
-        await self._call(lambda: self._run.resume(budget, timeout=timeout, by=by))
+        await self._call(lambda: self._run.resume(budget, timeout=timeout, force=force, by=by))
         return self
 
 

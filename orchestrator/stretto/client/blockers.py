@@ -11,8 +11,9 @@ import msgspec
 
 from stretto.client.events import Event
 from stretto.definitions.base import CONTROL_POOL
-from stretto.ledger.lines.places import runs_line
+from stretto.ledger.lines.places import lock_line, runs_line
 from stretto.ledger.schema import queues
+from stretto.ledger.schema.rows import Failure
 from stretto.services import Services
 
 
@@ -73,8 +74,19 @@ def _steps_that_no_worker_can_run(services: Services, run_id: str | None) -> Ite
         for run, paths in ledger.roster.side_queues.waiting(queue, run_id).items():
             for row in ledger.runs.steps(run, paths).values():
                 step = "a step" if run_id else f"a step of run {run}"
+                if row.misfit:
+                    yield Blocker("code_changed", _code_changed(step, row.misfit), pool)
+                    continue
                 message = f'No worker of the pool "{pool}" can run {step}, which needs {row.lacks}. {fix}'
                 yield Blocker("no_capable_worker", message, pool)
+
+
+def _code_changed(step: str, misfit: Failure) -> str:
+    how = "" if misfit.private else f" {misfit.message[0].upper()}{misfit.message[1:]}"
+    return (
+        f"No worker has code that fits what {step} has already done.{how} "
+        "It goes on by itself once a worker does. To give it up, cancel it with force=True."
+    )
 
 
 def _paused_aliases(services: Services, run_id: str | None) -> Iterator[Blocker]:
@@ -113,10 +125,21 @@ def _tenant_at_max_runs(services: Services, run_id: str | None) -> Iterator[Bloc
         yield Blocker("max_runs", message)
 
 
+def _lock_held(services: Services, run_id: str | None) -> Iterator[Blocker]:
+    meta = services.ledger.runs.meta(run_id) if run_id else {}
+    if "lock" in meta:
+        for holder, _ in services.ledger.lines.holders(lock_line(meta["lock"], meta.get("tenant"))):
+            if holder != run_id:
+                yield Blocker(
+                    "lock", f'Run {holder} has the lock "{meta["lock"]}". This one waits for its turn.'
+                )
+
+
 FINDERS: list[Callable[[Services, str | None], Iterator[Blocker]]] = [
     _pools_with_no_worker,
     _steps_that_no_worker_can_run,
     _paused_aliases,
     _too_few_replicas,
     _tenant_at_max_runs,
+    _lock_held,
 ]

@@ -16,6 +16,7 @@ class RunOptions(TypedDict, total=False):
     tags: Mapping[str, str] | None
     tenant: str | None
     priority: int
+    lock: str | None  # a tenant's runs with the same one go one at a time
     link: str | None  # the server sets it on a visitor's runs
 
 
@@ -30,6 +31,7 @@ def options_meta(options: RunOptions) -> dict[str, str]:
     given = {
         "tags": tags and msgspec.json.encode(tags).decode(),
         "tenant": checked_tenant(options.get("tenant")),
+        "lock": checked_lock(options.get("lock")),
         "link": options.get("link"),
         "priority": checked_priority(options.get("priority", 0)),
     }
@@ -41,6 +43,16 @@ def checked_priority(priority: object) -> int:
     if not isinstance(priority, int) or abs(priority) > most:
         raise StrettoError(f"`priority` is a whole number from -{most} to {most}, not {priority!r}.")
     return int(priority)
+
+
+def checked_lock(lock: object) -> str | None:
+    """A number or a UUID stands for its text."""
+    name = str(lock) if type(lock) in (int, uuid.UUID) else lock
+    if name is None or _is_text(name, 1, limits.MAX_LOCK_CHARS):
+        return None if name is None else str(name)
+    raise StrettoError(
+        f"`lock` is printable text of 1 to {limits.MAX_LOCK_CHARS} characters, not {lock!r:.200}."
+    )
 
 
 def checked_key(key: object) -> str | None:

@@ -20,7 +20,6 @@ from stretto.client.signals import send_signal
 from stretto.client.usage import Receipt, Usage, read_receipts, read_usage, total
 from stretto.definitions import approvals
 from stretto.definitions.base import Result
-from stretto.definitions.ending import ON_END
 from stretto.errors import AnswerRefused, RunCancelled, RunFailed, RunTimeout
 from stretto.graph import paths
 from stretto.graph.compile import Graph
@@ -77,6 +76,10 @@ class Run(Generic[Result]):
     @property
     def priority(self) -> int:
         return int(self._services.ledger.runs.meta(self.id).get("priority", 0))
+
+    @property
+    def lock(self) -> str | None:
+        return self._services.ledger.runs.meta(self.id).get("lock")
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -248,14 +251,21 @@ class Run(Generic[Result]):
         """Hand `value` to the step that waits for `name`, now or later. The same `key` again does nothing."""
         send_signal(self._services, self.id, self._graph, name, value, key)
 
-    def cancel(self, *, by: str | None = None) -> None:
-        """End the run now. It does nothing to one that has ended, and waits a little for an `on_end`."""
-        if ready := self._services.ledger.moves.cancel(self.id, Decided("cancel", checked_by(by))):
-            self._services.dispatcher.send(ready)
-            if any(paths.split(step.path)[1] == ON_END for step in ready if step.run == self.id):
-                self._await_end(ON_END_WAIT)
+    def state(self) -> dict[str, Any]:
+        """What its functions have set with `context.set_state`."""
+        state = self._services.ledger.runs.state(self.id)
+        self._services.ledger.runs.brief(self.id)  # an expired run must not pass for one that set nothing
+        return {name: marked.value for name, marked in state.items()}
+
+    def cancel(self, *, force: bool = False, by: str | None = None) -> None:
+        """End the run, and wait a little for its functions' clean-up and its `on_end`. `force` skips those."""
+        decision = Decided("cancel", checked_by(by))
+        self._services.dispatcher.send(self._services.ledger.moves.cancel(self.id, decision, force))
+        self._await_end(ON_END_WAIT)
 
     def _await_end(self, seconds: float) -> None:
+        if self._services.ledger.runs.has_ended(self.id):
+            return
         deadline, position = time.monotonic() + seconds, "0"
         while (left := deadline - time.monotonic()) > 0:
             if signal := self._services.ledger.runs.latest_signal(self.id, position, min(left, BLOCK)):
@@ -264,18 +274,24 @@ class Run(Generic[Result]):
                     return
 
     def resume(
-        self, budget: Budget | None = None, *, timeout: float | None = None, by: str | None = None
+        self,
+        budget: Budget | None = None,
+        *,
+        timeout: float | None = None,
+        force: bool = False,
+        by: str | None = None,
     ) -> "Run[Result]":
         """Run again whatever failed or was cancelled.
 
         `budget` replaces the cap on the whole run. `timeout` replaces its structure's, and counts from now.
+        With `force`, it goes on although a function has undone some of its work.
         """
         if timeout is not None and not (type(timeout) in (int, float) and 0 < timeout <= MAX_TIMEOUT):
             raise StrettoError(
                 f"`timeout` is a number of seconds, above 0 and at most {MAX_TIMEOUT:,}, not {timeout!r:.100}."
             )
         decision = Decided("resume", checked_by(by))
-        ready = self._services.ledger.moves.resume(self.id, budget_meta(budget), timeout, decision)
+        ready = self._services.ledger.moves.resume(self.id, budget_meta(budget), timeout, decision, force)
         self._services.dispatcher.send(ready)
         return self
 

@@ -20,6 +20,7 @@ from stretto.ledger.lines.locks import Locks
 from stretto.ledger.lines.places import Lines
 from stretto.ledger.runs.handles import Handles
 from stretto.ledger.runs.listeners import Listeners
+from stretto.ledger.runs.lives import Lives
 from stretto.ledger.runs.moves import Moves
 from stretto.ledger.runs.news import News
 from stretto.ledger.runs.reads import Runs
@@ -47,6 +48,7 @@ class Ledger:
         listeners = Listeners(connection)
         self.runs = Runs(connection, codec, self.archive, listeners)
         self.waits = Waits(connection, self.moves)
+        self.lives = Lives(connection, codec.blobs, self.moves, self.runs)
         self.tenants = TenantStore(connection)
         self.news = News(connection, listeners)
         self.belongings = Belongings(connection)

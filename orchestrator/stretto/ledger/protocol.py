@@ -15,6 +15,14 @@ class Attempt(NamedTuple):
     fence: int
 
 
+class Starter(msgspec.Struct):
+    """The step that starts a run."""
+
+    attempt: Attempt
+    retention: int  # milliseconds for which their shared budget is kept, once all its runs have ended
+    private: bool  # it may have written private data into the definition
+
+
 class ClaimRequest(msgspec.Struct):
     path: str
     epoch: int
@@ -68,7 +76,7 @@ class Written(Result):
 
 
 class Started(Result):
-    outcome: Literal["ok", "conflict", "format", "swept"]
+    outcome: Literal["ok", "conflict", "format", "swept", "stale"]
     run: str = ""  # an earlier run's id, if the key was used before
 
 

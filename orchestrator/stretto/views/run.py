@@ -33,7 +33,7 @@ ATTACHMENTS = "attached_files"  # the input in which the server gives an Agent a
 _PLAIN_FIELDS = frozenset(
     {"attempt", "by", "call", "delay", "failed", "id", "offset", "rejected", "secret", "to", "until"}
 )
-_TEXT_FIELDS = frozenset({"kind", "message", "name", "signal", "text", "tool"})
+_TEXT_FIELDS = frozenset({"kind", "message", "name", "signal", "text", "tool", "value"})
 _OPERATORS_PLAIN_FIELDS = frozenset({"attempt", "by", "delay", "id", "kind", "private", "secret", "to"})
 # A visitor learns that these have happened, and no more.
 _TOLD = FINAL | {
@@ -101,6 +101,14 @@ class View:
         """As JSON data."""
         value, private = self.value() or Marked(None)
         return Marked(to_data(value, _described), private)
+
+    def shown_state(self) -> dict[str, Any]:
+        """As JSON data, with no private value. A visitor sees none."""
+        state = {} if self.viewer.role == "visitor" else self._runs.state(self.id)
+        return {
+            name: WITHHELD if each.private else to_data(each.value, _described)
+            for name, each in state.items()
+        }
 
     def artifacts(self) -> Iterator[Artifact]:
         """Those that may be opened: the result's, and the files of an Agent's tools that its reply names."""

@@ -25,6 +25,7 @@ _COUNTERS = {
     "retries": ("stretto_retries", "Attempts that failed and were tried again.", []),
     "recoveries": ("stretto_recoveries", "Steps taken back from a worker that died or froze.", []),
     "resends": ("stretto_resends", "Steps sent again because their message was lost.", []),
+    "on_end_failures": ("stretto_on_end_failures", "Calls of an `on_end` that failed for good.", []),
     "calls": ("stretto_model_calls", "Calls to a model.", ["model"]),
     "throttled": ("stretto_throttled", "Calls that a provider refused for their rate.", ["model"]),
     "input_tokens": ("stretto_input_tokens", "Tokens sent to a model.", ["model"]),

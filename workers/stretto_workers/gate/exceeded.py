@@ -1,6 +1,7 @@
 """The error of a call that a budget does not cover. It names the budget that could not take it."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from stretto.budgets import Budget, budget_of
@@ -38,16 +39,28 @@ class _Account(NamedTuple):
 
 def exceeded(step: Step, why: str, tokens: int, cost: int) -> BudgetExceeded:
     """`tokens` and `cost` are the most that the call could use."""
-    accounts = [_of_run(step), *([_of_tenant(step, step.tenant)] if step.tenant else [])]
+    accounts = [*_of_runs(step), *([_of_tenant(step, step.tenant)] if step.tenant else [])]
     account = min(accounts, key=lambda each: each.calls_left(tokens, cost / BILLION))
     return BudgetExceeded(f"{account}, and {why}. {account.fix}")
 
 
-def _of_run(step: Step) -> _Account:
-    meta = step.services.ledger.runs.meta(step.run_id)
-    spent = int(meta.get("spent_tokens", 0)), int(meta.get("spent_cost", 0)) / BILLION
+def _of_runs(step: Step) -> Iterator[_Account]:
+    ledger = step.services.ledger
+    meta = ledger.runs.meta(step.run_id)
     fix = "Go on from here with a larger budget, by `resume(budget=...)` or `stretto resume`."
-    return _Account("the run", budget_of(meta), *spent, "", fix)
+    yield _of_record("the run", meta, fix)
+    for payer in meta.get("purses", "").split():
+        shared = (
+            fix
+            if payer == step.run_id
+            else f"Raise it by `resume(budget=...)` on run {payer}, and resume this one."
+        )
+        yield _of_record(f"run {payer}, with the runs that it started,", ledger.accounts.purse(payer), shared)
+
+
+def _of_record(owner: str, record: dict[str, str], fix: str) -> _Account:
+    spent = int(record.get("spent_tokens", 0)), int(record.get("spent_cost", 0)) / BILLION
+    return _Account(owner, budget_of(record), *spent, "", fix)
 
 
 def _of_tenant(step: Step, tenant: str) -> _Account:

@@ -4,20 +4,28 @@ import random
 
 from stretto.errors import CodeError, TaskTimeout, WaitTimeout
 from stretto.graph.planner import Link
-from stretto.ledger.protocol import Written
+from stretto.ledger.protocol import Result, Written
+from stretto.ledger.schema.rows import Marked
 from stretto_drivers.errors import Aborted, PassingError, StrettoError
 from stretto_workers.runtime.reaper import Reaper
-from stretto_workers.step.pauses import Pause
+from stretto_workers.step.pauses import Misfit, Pause, Restart
 from stretto_workers.step.step import Step
 
 MAX_BACKOFF = 60
 
 
-def record(step: Step, cause: BaseException, reaper: Reaper) -> None:
+def record(step: Step, cause: BaseException, reaper: Reaper, version: str) -> None:
+    """`version` is that of this worker."""
     services, attempt = step.services, step.attempt
     moves, collect = services.ledger.moves, None
     step.transcript.flush()
+    reply: Result
     match cause:
+        case Restart():
+            reply = _restart(step, cause)
+        case Misfit():
+            misfit = step.failure(StrettoError(cause.message))
+            reply = services.ledger.roster.side_queues.misfit(attempt, misfit, version)
         case Pause(scopes=scopes, items=items) if scopes or items:
             data = {**cause.data, **step.records}
             reply = moves.nest(
@@ -39,6 +47,18 @@ def record(step: Step, cause: BaseException, reaper: Reaper) -> None:
         reaper.wake()
 
 
+def _restart(step: Step, restart: Restart) -> Result:
+    services, ledger = step.services, step.services.ledger
+    try:
+        bindings = Marked(restart.bindings, step.private).dump(services.codec, step.run_id)
+        reply = ledger.lives.restart(step.attempt, step.row.restarts, bindings)
+    except StrettoError as error:  # such as an outage of the blob store
+        return _retry_or_fail(step, error)
+    if reply.outcome == "busy":  # the end of its last call wakes it; that of a provider's batch does not
+        reply.ready += ledger.waits.leave(step.attempt, step.row.notices, seconds=MAX_BACKOFF).ready
+    return reply
+
+
 def _retry_or_fail(step: Step, error: BaseException) -> Written:
     moves, failure = step.services.ledger.moves, step.failure(error)
     if isinstance(error, WaitTimeout) or isinstance(error.__cause__, WaitTimeout):
@@ -58,7 +78,7 @@ def _retry_or_fail(step: Step, error: BaseException) -> Written:
 
 def _retries_allowed(step: Step, error: BaseException) -> int:
     """A transient error is retried by default. A user's code may have effects, and is only if they say so."""
-    asked = step.task.retries
+    asked = step.config.retries if step.row.ending else step.task.retries  # an `on_end` must not be lost
     if isinstance(error, PassingError):
         return step.config.retries if asked is None else asked
     final = isinstance(error, StrettoError) and not isinstance(error, CodeError | TaskTimeout)

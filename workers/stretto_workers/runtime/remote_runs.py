@@ -32,12 +32,15 @@ def _cancel_abandoned(resources: Resources) -> None:
             if ledger.locks.first_in(f"remote:{name}", INTERVAL):
                 apis[name] = api
     by_run: dict[str, list[RemoteRun]] = {}
-    for entry in ledger.remote_runs.all() if apis else ():
+    for entry in ledger.remote_runs.abandoned() if apis else ():
         by_run.setdefault(entry.run, []).append(entry)
     for run_id, entries in by_run.items():
         steps = ledger.runs.steps(run_id, [entry.path for entry in entries])
         for entry in entries:
-            if entry.remote not in apis or (entry.path in steps and steps[entry.path].state in LIVE):
+            if entry.path in steps and steps[entry.path].state in LIVE:  # it has been resumed
+                ledger.remote_runs.add(entry)
+                continue
+            if entry.remote not in apis:
                 continue
             try:
                 for run in apis[entry.remote].json("GET", "/runs", params={"tag": f"{TAG}={entry.key}"}):

@@ -154,7 +154,7 @@ class _Runner:
                 step, self._execute_alone(step) if suspect else self._execute(step)
             )
         except BaseException as cause:  # a user's function may raise SystemExit
-            outcomes.record(step, cause, self.worker.reaper)
+            outcomes.record(step, cause, self.worker.reaper, self.worker.abilities.version)
             return False, None, None
         finally:
             step.unbind()

@@ -27,11 +27,22 @@ class Pause(BaseException):
 
 
 class Restart(Pause):
-    """Start the run afresh, with these inputs."""
+    """Come back with an empty journal, and with these in place of the run's own."""
 
-    def __init__(self, inputs: Mapping[str, Any], args: Sequence[Any]) -> None:
+    def __init__(self, inputs: Mapping[str, Any], args: Sequence[Any] = ()) -> None:
         super().__init__()
-        self.inputs, self.arguments = inputs, args
+        self.bindings = {"inputs": dict(inputs), "args": list(args)}
+
+
+class Misfit(Pause):
+    """This worker's code does not fit the step's journal. Come back on a worker with other code."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__()
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
 
 
 @dataclass

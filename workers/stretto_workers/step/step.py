@@ -1,6 +1,7 @@
 """What an executor is handed: one step's values, journal, models and memory."""
 
 import copy
+import dataclasses
 import functools
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -10,6 +11,7 @@ from typing import IO, Any, TypeVar
 import msgspec
 import structlog
 
+from stretto import limits
 from stretto.definitions.approvals import Audience
 from stretto.errors import FatalError, OutputError
 from stretto.graph import paths
@@ -25,8 +27,10 @@ from stretto_drivers.abort import Abort
 from stretto_drivers.errors import Aborted, PassingError, StrettoError
 from stretto_memory import artifacts
 from stretto_memory.artifacts import Artifact
-from stretto_memory.values import artifacts_in
+from stretto_memory.errors import LimitExceeded
+from stretto_memory.values import artifacts_in, encode
 from stretto_workers.step import tracebacks, waiting
+from stretto_workers.step.children import start_run
 from stretto_workers.step.journal import Journal, fingerprint
 from stretto_workers.step.names import Names
 from stretto_workers.step.pauses import Child, Pause
@@ -75,7 +79,7 @@ class Step:
         self.abort = Abort()
         self.waits = Waits(resources, attempt, self.task, row, self.abort)
         self.undone: list[str] = []  # the calls with which its function cleaned up, as it stopped
-        self.idempotency_key = f"{self.run_id}:{self.path}"
+        self.idempotency_key = f"{self.run_id}:{self.path}" + (f"@{row.restarts}" if row.restarts else "")
         self.tenant = scope.party.tenant if scope.party else None
         self.stored_tags = "{}"  # the run's, as JSON
         self.input: Any = None  # the task's `input_field`, rendered and past `on_before_run`
@@ -297,6 +301,34 @@ class Step:
         if self.task.private:
             self.private = True
         return answer
+
+    def start(
+        self,
+        name: str,
+        child: Child,
+        lock: str | None = None,
+        *,
+        tags: Mapping[str, str] | None = None,
+        data: Mapping[str, bytes] | None = None,
+    ) -> str:
+        """Start a run of its own, once for each `name`, and give its id."""
+        run_id = fingerprint("run", self.idempotency_key, name)[:16]
+        private = child.private or self.private or self.task.private or self.withheld
+        child = dataclasses.replace(child, private=private)
+        start_run(self.services, self.attempt, run_id, child, lock, tags or {}, data or {})
+        return run_id
+
+    def set_state(self, values: Mapping[str, Any]) -> None:
+        """Set these names in the run's state, and leave its others as they are."""
+        private = self.private or self.task.private or self.withheld
+        stored = {name: (b"P" if private else b"-") + encode(value) for name, value in values.items()}
+        outcome = self.services.ledger.lives.set_state(self.attempt, stored).outcome if stored else "ok"
+        if outcome == "stale":
+            raise Aborted(STALE)
+        if outcome == "large":
+            raise LimitExceeded(
+                f"a run's state may take {limits.MAX_STATE_BYTES:,} bytes in all. Keep less in it."
+            )
 
     def spawn(self, children: Mapping[str | None, Child], catch: bool = False) -> list[Marked | Failure]:
         """Run structures under this step's path, holding no slot meanwhile, and give their results.

@@ -118,6 +118,11 @@ class Accounts:
         line = f"{keys.LINE}model:{alias}"
         return self._connection.do(lambda redis: any(redis.zscan_iter(line, f"*{run_id}*", 2000)))
 
+    def purse(self, run_id: str) -> dict[str, str]:
+        """The budget that a run shares with those that it starts, and what they have all spent."""
+        found = self._connection.do(lambda redis: redis.hgetall(keys.PURSE + run_id))
+        return {name.decode(): value.decode() for name, value in found.items()}
+
     def resume(self, alias: str) -> list[Ready]:
         return self._connection.move("resume_alias", Result, {"alias": alias}).ready
 

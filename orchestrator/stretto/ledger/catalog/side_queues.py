@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from stretto.ledger.connection.connection import Connection
-from stretto.ledger.protocol import Result
+from stretto.ledger.protocol import Attempt, Result, Written
 from stretto.ledger.schema import keys
-from stretto.ledger.schema.rows import milliseconds
+from stretto.ledger.schema.rows import Failure, milliseconds
 
 IDLE = 60  # seconds for which an empty one is kept, so that workers need not subscribe again for each step
 _SAMPLE = 200
@@ -37,6 +37,12 @@ class SideQueues:
             "readable": readable,
         }
         return self._connection.move("decline", Declined, request)
+
+    def misfit(self, attempt: Attempt, misfit: Failure, version: str) -> Written:
+        """Decline a step that has been claimed, because the code of `version` does not fit its journal."""
+        return self._connection.move(
+            "misfit", Written, {**attempt._asdict(), "misfit": misfit, "version": version}
+        )
 
     def names(self) -> list[str]:
         found = self._connection.do(lambda redis: redis.zrange(keys.SIDE_QUEUES, 0, -1))

@@ -27,6 +27,7 @@ from stretto.ledger.protocol import (
     Result,
     Resumed,
     Started,
+    Starter,
     StoredJournal,
     Streamed,
     Ticked,
@@ -35,7 +36,7 @@ from stretto.ledger.protocol import (
 from stretto.ledger.runs.pages import page_edges, page_roots
 from stretto.ledger.schema import fields, keys
 from stretto.ledger.schema.rows import ChildScopes, Failure, ScopeSpec, milliseconds
-from stretto_drivers.errors import StrettoError
+from stretto_drivers.errors import Aborted, StrettoError
 
 SLICES = 10  # that a move's caller takes before it publishes; the workers' ticks take any others
 
@@ -86,10 +87,11 @@ class Moves:
         fingerprint: str,
         uploaded: bool = False,
         booked: Sequence[tuple[str, str]] = (),
+        starter: Starter | None = None,
     ) -> tuple[str, list[Ready]]:
         """The id of the run, which is an earlier one's if `key` was used before, and its first steps."""
         spec, pages = page_roots(ScopeSpec.of(graph, "closed"))
-        spec.booked = list(booked) or None
+        spec.booked, spec.tainted = list(booked) or None, bool(starter and starter.private)
         if len(graph.nodes) > 1 and not (graph.flow or graph.output):
             data = {fields.RESULT_IDS + graph.digest: msgspec.msgpack.encode(graph.result_ids), **data}
         request = {
@@ -103,10 +105,13 @@ class Moves:
             ),
             "pools": ["control", *graph.pools],
             "spec": spec,
+            "starter": starter,
         }
         data = {fields.definition(graph.digest): graph.definition, **pages, **data}
         while (reply := self.make("start", Started, request, data)).outcome == "format":
             formats.adopt(self._connection)
+        if reply.outcome == "stale":
+            raise Aborted("the step was cancelled, or another attempt has it")
         if reply.outcome == "swept":
             raise StrettoError(
                 "the run's files took so long to upload that they were swept as abandoned. Submit it again."

@@ -181,6 +181,10 @@ class Runs:
         brief = self.brief(run_id)
         return shown(brief.get("listed", brief["status"]))
 
+    def has_ended(self, run_id: str) -> bool:
+        """Also of one that has been archived or deleted."""
+        return self._live_meta(run_id).get("status") != "running"
+
     def id_of(self, key: str, tenant: str | None) -> str:
         found = self._connection.do(
             lambda redis: redis.hget(keys.KEYS, keys.submission_key(key, tenant).encode())
@@ -280,6 +284,10 @@ class Runs:
     def questions(self, run_id: str) -> list[QuestionRow]:
         rows = map(_question, self._rows(run_id, Part.QUESTIONS).values())
         return sorted(rows, key=lambda row: (row.asked, row.step, row.place))
+
+    def state(self, run_id: str) -> dict[str, Marked]:
+        rows = self._rows(run_id, Part.STATE)
+        return {name: Marked.load(self._codec, rows[name]) for name in sorted(rows)}
 
     def values(self, run_id: str, names: Sequence[str]) -> list[Marked | None]:
         """Outputs, bindings or journal entries, by their fields' names."""

@@ -3,6 +3,7 @@
 import msgspec
 
 from stretto.ledger.connection.connection import Connection
+from stretto.ledger.protocol import Result
 from stretto.ledger.schema import keys
 
 
@@ -18,11 +19,21 @@ class RemoteRuns:
         self._connection = connection
 
     def add(self, entry: RemoteRun) -> None:
-        self._connection.confirmed(lambda redis: redis.sadd(keys.REMOTE_RUNS, msgspec.json.encode(entry)))
+        self._note(entry, True)
 
     def remove(self, entry: RemoteRun) -> None:
-        self._connection.do(lambda redis: redis.srem(keys.REMOTE_RUNS, msgspec.json.encode(entry)))
+        self._note(entry, False)
 
-    def all(self) -> list[RemoteRun]:
+    def _note(self, entry: RemoteRun, is_open: bool) -> None:
+        request = {
+            "run": entry.run,
+            "path": entry.path,
+            "entry": msgspec.json.encode(entry).decode(),
+            "open": is_open,
+        }
+        self._connection.move("note_remote", Result, request)
+
+    def abandoned(self) -> list[RemoteRun]:
+        """Those whose step has stopped."""
         found = self._connection.do(lambda redis: set(redis.sscan_iter(keys.REMOTE_RUNS, count=1000)))
         return [msgspec.json.decode(each, type=RemoteRun) for each in found]

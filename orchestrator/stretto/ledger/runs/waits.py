@@ -99,6 +99,7 @@ class Waits:
         """Hand `value` to the step that has listened longest, or keep it for the next that does."""
         mark, most = signal_mark(name, key), limits.MAX_UNREAD_SIGNALS
         request = {"run": run_id, "name": name, "mark": mark, "most": most, "private": private or None}
+        request["keys_kept"] = limits.MAX_KEPT_SIGNAL_KEYS
         return self._connection.move("send_signal", Signalled, request, {"value": value})
 
     def take_signal(self, attempt: Attempt, name: str, field: str) -> Taken:

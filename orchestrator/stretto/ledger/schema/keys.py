@@ -39,13 +39,16 @@ DUE = "{stretto}:due:"  # + queue: the members that are ready and unclaimed, by 
 SIDE_QUEUES = "{stretto}:side-queues"  # the queues of declined steps, by when each was last used
 LEASES = "{stretto}:leases"  # running members by the time their lease lapses
 TIMERS = "{stretto}:timers"  # the members of steps and scopes by the time their delay or timeout ends
-REMOTE_RUNS = "{stretto}:remote-runs"  # the set of each `remotes.RemoteRun` that may not have ended, as JSON
+REMOTE_RUNS = "{stretto}:remote-runs"  # the set of each `remotes.RemoteRun` whose step has stopped, as JSON
 WAKES = "{stretto}:wakes:"  # + host: a stream of "<fence>|<member>", for the functions in a worker's memory
 SLICED = "{stretto}:sliced"  # the ids of the runs that have slices left, in the order of their turns
 
 # Model calls
 CALLS = "{stretto}:calls"  # "<run id>|<call id>|<alias>" of each open call, by when to check if it was lost
 SLOTS = "{stretto}:slots:"  # + alias: the set of its open calls
+PURSE = (
+    "{stretto}:purse:"  # + run id: a hash of the budget and spending that it shares with runs that it starts
+)
 LIMITERS = "{stretto}:limiters"  # a hash from an alias to its `rows.Limiter`
 LINES = "{stretto}:lines"  # the set of waiting lines, each "model:<alias>" or "run:<run id>"
 LINE = "{stretto}:line:"  # + line: the calls that wait in it, by turn
@@ -135,6 +138,8 @@ class Part(enum.StrEnum):
         "parked"  # a sorted set of its ready members, while the run waits for its lock or under `max_runs`
     )
     LINES = "lines"  # the set of "<path>\n<line>" for each line that it or a step of it is in
+    STATE = "state"  # a hash from each name that its functions have set to a `rows.Marked`
+    SIGNAL_KEYS = "signal-keys"  # a list of the fields that mark its latest signals, which a restart keeps
     USAGE = "usage"  # a hash from a path to a `rows.UsageRow`
     BATCHED = "batched"  # the set of its calls that wait for a provider's batch
     CALLS = "calls"  # a hash from an open call's id to a `rows.Reservation`

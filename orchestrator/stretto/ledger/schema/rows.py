@@ -157,6 +157,7 @@ class StepRow(msgspec.Struct):
     rests: Rest | None = None
     notices: int = 0  # how many things have arrived for it
     lines: dict[str, int] = {}  # those that it is in, each with the lifetime of the cache entry that it makes
+    remotes: dict[str, bool] = {}  # each `remotes.RemoteRun` of it that may not have ended, as JSON
     calls: int = 0  # the open scopes that its function started
     children: ChildScopes | None = None
     tolerant: bool = False  # its task has on_error="skip"
@@ -169,6 +170,9 @@ class StepRow(msgspec.Struct):
     cleans: bool = False  # a halt is told to it, and does not stop it
     cancelling: str | None = None  # why it has been told to
     cancelled: int | None = None  # the number of that notice
+    misfit: Failure | None = None  # how the code of the last worker to try it differs from its journal
+    restarts: int = 0
+    restarting: bool = False  # its calls are being cancelled for that
     # Its outcome
     ended: int | None = None
     error: Failure | None = None
@@ -287,6 +291,7 @@ class Reservation(msgspec.Struct):
     probe: bool = False  # it was let through a pause, which ends if it succeeds
     booked: int | None = None  # the tokens that it was expected to use
     second: int | None = None  # when they were booked
+    purses: list[str] | None = None
     tenant: str | None = None
 
 

@@ -4,27 +4,14 @@ import pytest
 
 from stretto import StrettoError, limits
 from stretto.client.events import decode_event
-from stretto.graph.compile import graph_of
 from stretto.ledger.catalog.listing import RunFilter
 from stretto.ledger.schema import fields, keys
-from stretto.ledger.schema.rows import Condition, Failure, Marked, QuestionRow, ScopeSpec
+from stretto.ledger.schema.rows import Condition, Failure, Marked
 from stretto_memory.values import Codec
 from tests.support.moves import workflow
+from tests.support.waits import HOUR, Function, question, signal, timer
 
 ONE, PAIR = workflow("a"), workflow("a", "b")
-HOUR = 3_600_000
-
-
-def timer(ends, key="sleep"):
-    return Condition("time", key, ends=ends)
-
-
-def signal(name, path="a", key=None, ends=None):
-    return Condition("signal", key or name, name, fields.journal(path, key or name), ends)
-
-
-def question(name, path="a", **options):
-    return Condition("answer", name, question=QuestionRow(name, path, "Well?"), **options)
 
 
 def listen(run, path, name="paid", seconds=None):
@@ -143,29 +130,6 @@ def test_a_signal_that_no_step_took_is_reported_and_its_retry_refused(start, led
     assert (unread.type, last.type) == ("signal_unread", "run_succeeded")
     assert (unread.data["name"], unread.data["value"]) == ("paid", {"n": "2", "none": None})
     assert [ledger.waits.signal(run.id, "paid", key, b"").outcome for key in "12"] == ["ok", "ended"]
-
-
-class Function:
-    """The attempt of a step whose function is in a live worker's memory."""
-
-    def __init__(self, run, redis, path="a"):
-        self.run, self.attempt, self.seen, self.keys = run, run.claim(path), 0, []
-        redis.zadd(keys.WORKERS, {"worker": run.ledger.now() + HOUR})
-        self.change(host="host", lease=60_000, cleans=True)
-
-    def change(self, mode="go", **request):
-        reply = self.run.ledger.waits.change(self.attempt, mode, self.seen, request)
-        self.seen = reply.seen
-        self.keys += [notice.key for notice in reply.notices]
-        return reply
-
-    def call(self, name):
-        self.run.ledger.runs.remember(graph := graph_of(ONE))
-        scope = f"{self.attempt.path}/{name}/"
-        return self.change(call={"key": name, "scope": scope, "spec": ScopeSpec.of(graph, "closed")})
-
-    def withdraw(self, *names, returned=(), dropped=()):
-        return self.change(withdrawn=names, returned=returned, dropped=dropped)
 
 
 def test_a_function_in_memory_holds_no_lease_and_is_woken_on_its_worker(start, ledger, bare):

@@ -67,14 +67,14 @@ def test_it_is_submitted_once_across_a_kill_on_each_side(near, server, cluster, 
     there.answer(question_of(there).id, "Ada")
     assert run.result(120) == "Ada"
     assert [each.id for each in client.runs(name="ask_name")] == [there.id]
-    assert near.services.ledger.remote_runs.all() == []
+    assert near.services.ledger.remote_runs.abandoned() == []
 
 
 def test_a_cancellation_and_a_resume_are_passed_on(near, client):
     run = near.client.submit(calling("ask_name"))
     there = asking_run(client)
     run.cancel()
-    until(lambda: there.status() == "cancelled" and not near.services.ledger.remote_runs.all())
+    until(lambda: there.status() == "cancelled" and not near.services.ledger.remote_runs.abandoned())
     run.resume()
     until(there.questions)
     there.answer(question_of(there).id, "Bo")

@@ -1,5 +1,8 @@
 -- Revives whatever failed or was cancelled. What succeeded stays.
 use(request.run)
+if #request.meta > 0 and redis.call('EXISTS', KEY.PURSE .. run.id) == 1 then -- for the runs that it started
+  redis.call('HSET', KEY.PURSE .. run.id, unpack(request.meta))
+end
 local archived = read_summary(run.id)
 if archived then
   return reply({ outcome = archived.expiring and 'unknown' or STOPPED[archived.status] and 'archived' or 'ok' })
@@ -22,11 +25,18 @@ if status == 'running' and read('scopes', '').ending then
 elseif status == 'running' and read('scopes', '').cancel_requested then
   return reply({ outcome = 'cancelling' })
 elseif not STOPPED[status] then
+  for _, path in ipairs(redis.call('ZRANGE', key .. PART.ACTIVE, 0, 199)) do
+    if read('steps', path).misfit and read('steps', path).state == 'ready' then -- every version tries it again
+      leave_index(path, edit('steps', path))
+      make_ready(path, read('steps', path))
+    end
+  end
   return reply({ outcome = status and 'ok' or 'unknown' })
 end
 redis.call('HSET', key, 'status', 'running')
 redis.call('HDEL', key, 'ended', 'undone')
 redis.call('ZREM', KEY.FINISHED, run.id)
+count_payer(1)
 emit('run_resumed', '')
 decide()
 signal('running')

@@ -10,5 +10,7 @@ elseif tonumber(unread or 0) >= request.most and not first_listener(request.name
   return reply({ outcome = 'full' })
 end
 local path = deliver(ARGV[2], { name = request.name, sent = micros(), mark = request.mark, private = request.private })
+redis.call('RPUSH', key .. PART.SIGNAL_KEYS, request.mark)
+redis.call('LTRIM', key .. PART.SIGNAL_KEYS, -request.keys_kept, -1)
 emit('signal', path or '', { name = request.name })
 return reply({ outcome = 'ok' })

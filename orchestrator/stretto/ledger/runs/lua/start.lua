@@ -3,6 +3,14 @@ local format = redis.call('GET', KEY.FORMAT)
 if tonumber(format) ~= request.format then
   return reply({ outcome = 'format' })
 end
+local starter, purses = request.starter, nil
+if starter then
+  use(starter.attempt[1])
+  if not holds(starter.attempt[2], starter.attempt[3]) then
+    return reply({ outcome = 'stale' })
+  end
+  purses = share_purses(starter.retention)
+end
 local existing = request.key and redis.call('HGET', KEY.KEYS, request.key)
 for _, id in ipairs(existing and { existing, request.run } or { request.run }) do
   use(id)
@@ -23,6 +31,10 @@ redis.call('HSET', key, 'status', 'running', 'created', now, 'fingerprint', requ
 if request.uploaded then
   redis.call('SREM', KEY.UPLOADING, run.id)
   redis.call('ZREM', KEY.ORPHANS, run.id)
+end
+if starter then
+  redis.call('HSET', key, 'purses', purses, 'parent', starter.attempt[1])
+  count_payer(1)
 end
 relist()
 redis.call('SADD', KEY.POOLS, unpack(request.pools))

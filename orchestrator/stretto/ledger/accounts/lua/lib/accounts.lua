@@ -48,7 +48,11 @@ end
 
 -- Those in which a call of the run at hand must fit.
 function run_accounts()
-  return { 'run:' .. run.id, run_tenant() and 'tenant:' .. run.tenant or nil }
+  local accounts = { 'run:' .. run.id, run_tenant() and 'tenant:' .. run.tenant or nil }
+  for _, id in ipairs(run_purses()) do
+    table.insert(accounts, 'purse:' .. id)
+  end
+  return accounts
 end
 
 -- Each map around the step keeps the cost of its items, so that its progress is one read.
@@ -68,6 +72,7 @@ function charge(usage, alias, bill, path)
   charge_tenant(run_tenant() or '', alias, bill)
   add_to(key, 'spent_tokens', bill.input + bill.output)
   add_to(key, 'spent_cost', bill.cost)
+  charge_purses(run_purses(), bill)
   add_to(KEY.COUNTERS, 'input_tokens:' .. alias, bill.input)
   add_to(KEY.COUNTERS, 'output_tokens:' .. alias, bill.output)
   count('calls:' .. alias)
@@ -75,6 +80,12 @@ function charge(usage, alias, bill, path)
     redis.call('HINCRBYFLOAT', KEY.COUNTERS, 'dollars:' .. alias, bill.cost / 1e9)
     charge_maps(path, bill.cost)
   end
+end
+
+-- The run of the call `reserved` has been deleted, and only the accounts that it shared are left.
+function charge_orphan(reserved, alias, bill)
+  charge_tenant(reserved.tenant or '', alias, bill)
+  charge_purses(reserved.purses, bill)
 end
 
 -- It names the alias, so that the slot can be freed even after the run has been erased.
@@ -93,12 +104,12 @@ function add_open(hash, call, sign)
 end
 
 function open_call(id, call)
-  call.tenant = run_tenant() or nil
+  call.tenant, call.purses = run_tenant() or nil, run_purses()[1] and run.purses
   redis.call('HSET', key .. PART.CALLS, id, cmsgpack.pack(call))
   redis.call('ZADD', KEY.CALLS, now + CHECK_EVERY, call_name(id, call.alias))
   redis.call('SADD', KEY.SLOTS .. call.alias, member(id))
   add_open(key, call, 1)
-  if call.tenant then
+  if call.tenant or call.purses then
     reserve_for_tenant(call_name(id, call.alias), call)
   end
 end
@@ -110,9 +121,9 @@ function close_call(id, alias, call)
     redis.call('HDEL', key .. PART.CALLS, id)
     add_open(key, call, -1)
   end
-  local reserved = (not call or call.tenant) and free_for_tenant(call_name(id, alias))
+  local reserved = (not call or call.tenant or call.purses or run_purses()[1]) and free_for_tenant(call_name(id, alias))
   if reserved and not call then -- its run is gone, and it may have been billed in full
-    charge_tenant(reserved.tenant, alias, reserved)
+    charge_orphan(reserved, alias, reserved)
   end
 end
 
@@ -142,9 +153,7 @@ function read_funds(account)
   if kind == 'tenant' then
     return tenant_funds(name)
   end
-  return funds_left(unpack(redis.call(
-    'HMGET', KEY.RUN .. name, 'budget_tokens', 'budget_dollars', 'spent_tokens', 'spent_cost', 'open_tokens', 'open_cost'
-  )))
+  return funds_left(unpack(redis.call('HMGET', (kind == 'run' and KEY.RUN or KEY.PURSE) .. name, unpack(PURSE_FIELDS))))
 end
 
 -- Whether `times` such calls fit; and if not, whether it is worth waiting for open calls to settle.

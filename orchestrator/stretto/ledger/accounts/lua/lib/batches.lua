@@ -38,7 +38,7 @@ function settle_item(item, bill, entry)
   local step = read('steps', path)
   if not step then -- its run has been deleted, and only its tenant's account is left
     local reserved = free_for_tenant(call_name(item.call_id, alias))
-    return reserved and bill and charge_tenant(reserved.tenant, alias, bill)
+    return reserved and bill and charge_orphan(reserved, alias, bill)
   end
   redis.call('SREM', key .. PART.BATCHED, item.call_id)
   close_call(item.call_id, alias, item.call)

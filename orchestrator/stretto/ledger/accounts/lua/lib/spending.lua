@@ -31,18 +31,26 @@ function charge_tenant(tenant, alias, bill)
   end
 end
 
-function reserve_for_tenant(name, call)
-  redis.call('HSET', KEY.TENANT_CALLS, name, cmsgpack.pack(call))
-  add_open(KEY.TENANT .. call.tenant, call, 1)
+function add_shared_open(call, sign)
+  if call.tenant then
+    add_open(KEY.TENANT .. call.tenant, call, sign)
+  end
+  add_to_purses(call.purses, 'open_tokens', sign * (call.input + call.output))
+  add_to_purses(call.purses, 'open_cost', sign * call.cost)
 end
 
--- Gives the call, if it was a tenant's. It is kept apart from its run, which may be deleted while it is open.
+function reserve_for_tenant(name, call)
+  redis.call('HSET', KEY.TENANT_CALLS, name, cmsgpack.pack(call))
+  add_shared_open(call, 1)
+end
+
+-- Gives the call, if it was a tenant's or had a purse. It is kept apart from its run, which may be deleted while it is open.
 function free_for_tenant(name)
   local packed = redis.call('HGET', KEY.TENANT_CALLS, name)
   local call = packed and cmsgpack.unpack(packed)
   if call then
     redis.call('HDEL', KEY.TENANT_CALLS, name)
-    add_open(KEY.TENANT .. call.tenant, call, -1)
+    add_shared_open(call, -1)
   end
   return call
 end

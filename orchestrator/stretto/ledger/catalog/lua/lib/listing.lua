@@ -46,3 +46,12 @@ function relist(live)
     redis.call('ZREM', KEY.EXPIRES, run.id)
   end
 end
+
+function set_tag(name, value)
+  local listed, run_name, tenant, stored, created =
+    unpack(redis.call('HMGET', key, 'listed', 'name', 'tenant', 'tags', 'created'))
+  local tags = cjson.decode(stored or '{}')
+  tags[name] = value
+  redis.call('HSET', key, 'tags', cjson.encode(tags))
+  index_run('ZADD', listed, { name = run_name, tenant = tenant, tags = cjson.encode(tags), created = created })
+end

@@ -38,9 +38,10 @@ end
 function end_called(name, scope)
   local path, step = scope.parent, edit('steps', scope.parent)
   step.calls = step.calls > 1 and step.calls - 1 or nil
-  if step.ended then
+  if step.ended or step.restarting then
     if not step.calls then
       set_mark(path, nil)
+      notify(path, step)
     end
   elseif scope.error and scope.error.fatal and step.rests ~= 'nested' then
     fail(path, step, scope.error)

@@ -35,7 +35,7 @@ function claim(asked)
       step.attempts, step.started = (step.attempts or 0) + 1, now
       emit('task_started', asked.path, { attempt = step.attempts, worker = asked.worker })
     end
-    step.paused = nil
+    step.paused, step.misfit = nil, nil
     redis.call('ZADD', KEY.LEASES, now + asked.lease, member(asked.path))
     if step.queue ~= step.pool and read('scopes', step.scope).party then
       refill(step.queue)

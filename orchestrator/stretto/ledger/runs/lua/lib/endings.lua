@@ -20,3 +20,11 @@ function begin_or_finish_ending(name, scope)
   make_ready(path, step)
   return true
 end
+
+-- An `on_end` that has failed for good shows in the metrics, and as a tag wherever its run is listed.
+function note_ending(step)
+  if step.state == 'failed' then
+    count('on_end_failures')
+    set_tag('stretto.on_end', 'failed')
+  end
+end

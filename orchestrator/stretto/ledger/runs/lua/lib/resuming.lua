@@ -47,7 +47,7 @@ end
 
 function revive_step(path, step)
   step.error, step.halted, step.retries, step.crashes, step.ended, step.paused = nil, nil, nil, nil, nil, nil
-  step.cleans, step.cancelling, step.cancelled = nil, nil, nil
+  step.cleans, step.cancelling, step.cancelled, step.restarting = nil, nil, nil, nil
   forget_failures(step)
   activate(path, step)
   if step.children and step.children.done < step.children.total then

@@ -122,6 +122,7 @@ function end_run(scope)
   emit('run_' .. status, '', failed and scope.error)
   signal(status)
   leave_all_lines()
+  count_payer(-1)
   tell_watcher()
 end
 

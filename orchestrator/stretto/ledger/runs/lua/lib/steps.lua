@@ -144,6 +144,13 @@ function end_step(path, step, state, settled)
   scope.cancelled = scope.cancelled or state == 'cancelled' or nil
   leave_lines(path, step, scope)
   review()
+  for entry in pairs(step.remotes or {}) do
+    redis.call('SADD', KEY.REMOTE_RUNS, entry)
+  end
+  step.remotes = nil
+  if step.ending then
+    note_ending(step)
+  end
   if step.calls then
     halt(path, 'its function ended', true)
   end

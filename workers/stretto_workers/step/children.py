@@ -1,0 +1,47 @@
+"""Starting a run of its own from a step. It has that run's tenant and tags, and shares its budget."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from stretto.client.bookings import bookings
+from stretto.client.options import options_meta
+from stretto.client.uploading import Uploads
+from stretto.files.uploads import upload
+from stretto.graph.compile import graph_of
+from stretto.ledger.protocol import Attempt, Starter
+from stretto.ledger.runs.reads import tags_of
+from stretto.ledger.schema import fields
+from stretto.ledger.schema.rows import Marked, milliseconds
+from stretto.services import Services
+from stretto_memory.artifacts import run_folder
+from stretto_memory.values import Codec
+from stretto_workers.step.pauses import Child
+
+_INHERITED = ("tenant", "tags", "priority", "link", "retention")
+
+
+def start_run(
+    services: Services,
+    parent: Attempt,
+    run_id: str,
+    child: Child,
+    lock: str | None,
+    tags: Mapping[str, str],
+    data: Mapping[str, bytes],
+) -> None:
+    """It does nothing if the run `run_id` exists. `tags` are added to the parent's, and `data` to the run's."""
+    ledger, graph = services.ledger, graph_of(child.structure)
+    theirs = ledger.runs.meta(parent.run)
+    meta = {name: theirs[name] for name in _INHERITED if name in theirs} | options_meta({"lock": lock})
+    if tags:
+        meta["tags"] = msgspec.json.encode(tags_of(theirs) | dict(tags)).decode()
+    uploads, tenant = Uploads(services, run_id), meta.get("tenant")
+    given = upload({"inputs": dict(child.inputs), "args": list(child.args)}, uploads, run_folder(run_id))
+    data = {**data, fields.bindings(""): Marked(given, child.private).dump(Codec(uploads), run_id)}
+    booked = bookings(graph, given | {"structure": {"tenant": tenant, "tags": tags_of(meta)}}, tenant)
+    retention = int(meta.get("retention") or milliseconds(services.config.retention) or 0)
+    ledger.runs.remember(graph)
+    starter = Starter(parent, retention, child.private)
+    _, ready = ledger.moves.start(run_id, graph, data, meta, None, run_id, uploads.begun, booked, starter)
+    services.dispatcher.send(ready)
