@@ -64,6 +64,8 @@ class Faults:
         role = next((role for role in roles if role not in [worker.role for worker in cluster.workers]), None)
         cluster.env["CHAOS_OLD"] = "1" if role == "mixed" else ""
         settings = {"redis_url": self.proxy.url} if role == "half_open" else {}
+        if role == "mixed":  # it also puts every function out at each wait
+            settings["max_waiting"] = 0
         worker = cluster.worker("prompt", "code", concurrency=12, wait=wait, **settings)
         worker.role = role
         return worker

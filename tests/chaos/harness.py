@@ -3,15 +3,17 @@
 import argparse
 import contextlib
 import functools
+import itertools
 import random
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from stretto import DefinitionError
-from stretto.client.events import decode_event
+from stretto.client.events import FINAL, decode_event
 from stretto.graph import paths
+from stretto.ledger.lines.places import lock_line
 from stretto.ledger.runs.moves import StillEnding
 from stretto.ledger.runs.statuses import LIVE_STATUSES
 from stretto.ledger.schema import keys
@@ -30,6 +32,7 @@ FAULTS += ("mixed", "slices", "half_open", "outage", "unreadable", "cancel")
 WORKERS = 3
 AT_ONCE = 12
 PARTIES = [{}, {}, {}, {"priority": 1}, {"tenant": "free"}, {"tenant": "capped"}]
+PARTIES += [{"lock": "one"}, {"lock": "one", "tenant": "capped"}]
 
 
 def run_chaos(
@@ -74,7 +77,7 @@ def run_chaos(
         people = People(seed)
         cluster.client.tenants.set("capped", max_runs=2)
         with storm.raging():
-            going = {}
+            going, resumed = {}, set()
             while (more := len(finished) + len(going) < graphs or set(until) - set(storm.counts)) or going:
                 if more and len(going) < AT_ONCE:
                     workflow, expect = maker.workflow(maker.rng.randint(min(3, size), size))
@@ -82,18 +85,20 @@ def run_chaos(
                     party = maker.rng.choice(PARTIES)
                     run = wait_until(functools.partial(_submit, cluster, workflow, seed_token, party))
                     people.signal_early(run, workflow)
-                    going[run] = expect([seed_token]), _Progress(run, patience, cluster.client.tenants)
+                    going[run] = expect([seed_token]), _Progress(run, patience, cluster)
                 else:
                     finished += _tend(going, cluster, people)
                     if storm.error:
                         raise storm.error
                     if going and "cancel" in faults and random.random() < 0.03:
-                        _cancel_and_resume(random.choice(list(going)), storm.counts)
+                        resumed.add(_cancel_and_resume(random.choice(list(going)), storm.counts))
         _check_unreadable(storm)
         wait_until(lambda: not cluster.redis.exists(keys.UNARCHIVED))
         lines = trace.read_text().splitlines()
         counts = storm.counts + people.audit(lines) + _audit(cluster, finished, lines, storm.histories)
         counts.update(programs.audit(trace))
+        counts.update(programs.audit_order(trace, resumed))
+        counts.update(_audit_locks(cluster, finished))
         counts.update(_audit_bulk(cluster, provider, finished, lines))
         assert all(worker.poll() is None for worker in cluster.workers), "a worker died of its own accord"
         check_ledger(cluster.redis)
@@ -103,8 +108,8 @@ def run_chaos(
 class _Progress:
     """A run is stuck once no step of it has succeeded for `patience` seconds, however slow the machine is."""
 
-    def __init__(self, run, patience, tenants):
-        self.run, self.patience, self.tenants = run, patience, tenants
+    def __init__(self, run, patience, cluster):
+        self.run, self.patience, self.cluster = run, patience, cluster
         self.succeeded, self.deadline = 0, time.monotonic() + patience
 
     def goes_on(self):
@@ -115,8 +120,16 @@ class _Progress:
             sum(t.state == "succeeded" for t in self.run.tasks().values()),
         )
         self.deadline = time.monotonic() + self.patience
-        behind_others = self.run.status() == "queued" and self.tenants.get("capped").working_runs
-        return self.succeeded > before or behind_others
+        return self.succeeded > before or (self.run.status() == "queued" and self._is_behind_others())
+
+    def _is_behind_others(self):
+        """Those have a patience of their own. A lock whose holder has ended is stranded."""
+        client, run = self.cluster.client, self.run
+        holders = self.cluster.services.ledger.lines.holders(lock_line(run.lock or "", run.tenant))
+        locked_out = any(
+            each.run != run.id and client.get(each.run).status() in LIVE_STATUSES for each in holders
+        )
+        return locked_out or client.tenants.get("capped").working_runs
 
 
 def _submit(cluster, workflow, seed_token, party):
@@ -130,14 +143,14 @@ def _submit(cluster, workflow, seed_token, party):
 
 
 def _cancel_and_resume(run, counts):
-    run.cancel()
+    run.cancel(force=random.random() < 0.3)
     counts["cancel"] += run.status() == "cancelled"
 
     def resumed():
         with contextlib.suppress(StillEnding):
-            return run.resume()
+            return run.resume(force=True)
 
-    wait_until(resumed, 120)
+    return wait_until(resumed, 120).id
 
 
 def _check_unreadable(storm):
@@ -196,7 +209,9 @@ def _audit(cluster, runs, trace, histories):
                 assert decode_event(event).time >= wakes.get(event.path, 0) - 0.01, (
                     f"{event} cut a sleep short"
                 )
-            if event.type == "task_sleeping":
+            if (
+                event.type == "task_sleeping" and paths.split(event.path)[1] != "main"
+            ):  # a function may race one
                 wakes[event.path] = decode_event(event).data["until"]
             counts["recovered"] += event.type == "task_recovered"
         counts.update(steps=len(committed), sleeps=len(wakes))
@@ -212,6 +227,24 @@ def _audit(cluster, runs, trace, histories):
     counts["agents"] = len(histories)
     counts["resent"] = int(cluster.redis.hget(keys.COUNTERS, "resends") or 0)
     return counts
+
+
+def _audit_locks(cluster, runs):
+    """From its first step until it ends, a run has its lock to itself. A cancel's `on_end` does not queue."""
+    spans = defaultdict(list)
+    for run in runs:
+        began = None
+        for event in map(decode_event, cluster.services.ledger.runs.all_events(run.id) if run.lock else ()):
+            if event.type == "task_started" and not event.task.startswith("on_end"):
+                began = began or event.time
+            elif event.type in FINAL and began:
+                spans[run.tenant, run.lock].append((began, event.time, run.id))
+                began = None
+    for held in spans.values():
+        for earlier, later in itertools.pairwise(sorted(held)):
+            assert earlier[1] <= later[0], f"two runs had one lock at once: {earlier} and {later}"
+    assert not cluster.redis.keys(f"{keys.PLACES}*"), "a place in a line was never given up"
+    return {"locks_held": sum(map(len, spans.values()))}
 
 
 def _audit_bulk(cluster, provider, runs, trace):

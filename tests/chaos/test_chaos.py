@@ -13,7 +13,16 @@ def test_random_graphs_finish_right_and_once_while_everything_fails(tmp_path):
     assert counts["graphs"] >= 12
     assert all(
         counts[what]
-        for what in (*EVERY_FAULT, "lost_replies", "agents", "sleeps", "signals", "approved", "declined")
+        for what in (
+            *EVERY_FAULT,
+            "lost_replies",
+            "agents",
+            "sleeps",
+            "signals",
+            "approved",
+            "declined",
+            "locks_held",
+        )
     )
 
 

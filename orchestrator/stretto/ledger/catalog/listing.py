@@ -26,6 +26,7 @@ class RunFilter(msgspec.Struct, frozen=True, kw_only=True):
     tenant: str | None = None
     since: int = 0
     before: tuple[int, str] | None = None  # a time, and the id of a run of that time or ""
+    oldest_first: bool = False
 
     def facets(self) -> list[str]:
         named = {"name": self.name, "tenant": self.tenant} | {f"tag:{k}": v for k, v in self.tags.items()}
@@ -50,20 +51,33 @@ def counts(connection: Connection, facet: str) -> dict[str, int]:
     return found
 
 
+def count_asking(connection: Connection, facet: str) -> int:
+    return int(connection.do(methodcaller("zcard", f"{keys.INDEX}{ASKING}:{facet}")))
+
+
 def pages(connection: Connection, wanted: RunFilter, size: int = _MOST) -> Iterator[list[str]]:
-    """The ids of the runs that match, newest first."""
+    """The ids of the runs that match, newest first unless the filter says otherwise."""
     groups = [
         [f"{status}:{facet}" for facet in wanted.facets()]
         for status in ([ASKING] if wanted.asking else _LISTED)
         if wanted.status in (None, shown(status))
     ]
     newest, count = "+" if wanted.before is None else f"({entry(*wanted.before)}", min(max(size, 1), _MOST)
+    oldest, ascending = f"[{entry(wanted.since)}", wanted.oldest_first
     while True:
-        request = {"groups": groups, "newest": newest, "oldest": f"[{entry(wanted.since)}", "count": count}
+        request = {
+            "groups": groups,
+            "newest": newest,
+            "oldest": oldest,
+            "count": count,
+            "ascending": ascending,
+        }
         reply = connection.move("list", _Listed, request)
-        floor = max(reply.floors, default="")  # older entries may have gaps, and are read again
-        if complete := sorted((found for found in reply.entries if found >= floor), reverse=True):
-            yield [found[_TIME_DIGITS:] for found in complete]
-        if not floor:
+        edge = (min if ascending else max)(reply.floors, default=None)  # past it there may be gaps
+        found = [each for each in reply.entries if not edge or (each <= edge if ascending else each >= edge)]
+        if found:
+            yield [each[_TIME_DIGITS:] for each in sorted(found, reverse=not ascending)]
+        if not edge:
             return
-        newest, count = f"({floor}", min(2 * count, _MOST)
+        oldest, newest = (f"({edge}", newest) if ascending else (oldest, f"({edge}")
+        count = min(2 * count, _MOST)

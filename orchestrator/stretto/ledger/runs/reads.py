@@ -211,6 +211,10 @@ class Runs:
         """By status."""
         return listing.counts(self._connection, facet)
 
+    def count_asking(self, facet: str = "") -> int:
+        """How many runs have an open question for staff."""
+        return listing.count_asking(self._connection, facet)
+
     def _archived_summaries(self, ids: Sequence[str]) -> dict[str, Summary]:
         return {
             run_id: Summary(run_id, row.name, row.status, row.created, row.ended)

@@ -9,7 +9,9 @@ import pytest
 from stretto import Client, RunNotFound, StrettoError, Workflow
 from stretto.client.options import RunOptions, options_meta
 from stretto.ledger.catalog import listing
+from stretto.ledger.catalog.listing import RunFilter
 from tests.support.moves import workflow
+from tests.support.waits import HOUR, question, signal, timer
 
 
 @pytest.fixture
@@ -102,3 +104,28 @@ def test_a_bad_option_is_refused(client, options, says):
 def test_a_bad_filter_is_refused(client, given):
     with pytest.raises(StrettoError, match=f"`{next(iter(given))}` is"):
         client.runs(**given)
+
+
+def test_a_page_of_any_status_costs_the_same_however_many_runs_wait(client, start, ledger, bare):
+    def park(count):
+        for number in range(count):
+            run = start(workflow("a"))
+            waits = [question("q"), question("q"), signal("paid"), timer(ledger.now() + HOUR)]
+            waits[1].question.to = "visitor"
+            run.wait(run.claim("a"), waits[number % 4])
+            yield run.id
+
+    def costs():
+        for wanted in (*(RunFilter(status=status) for status in listing.STATUSES), inbox):
+            before = bare.redis.info()["total_commands_processed"]
+            list(itertools.islice(ledger.runs.summaries(wanted, 5), 5))
+            yield bare.redis.info()["total_commands_processed"] - before
+
+    inbox, first = RunFilter(asking=True, oldest_first=True), list(park(24))
+    list(costs())  # loads the script
+    few = list(costs())
+    asking = (first + list(park(376)))[::4]
+    assert list(costs()) == few
+    listed = list(ledger.runs.summaries(inbox, 7))
+    assert sorted(ids(listed)) == sorted(asking) and listed == sorted(listed, key=lambda run: run.created)
+    assert (ledger.runs.count_asking(), ledger.runs.counts()["waiting"]) == (100, 300)

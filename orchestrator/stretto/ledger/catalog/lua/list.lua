@@ -12,7 +12,9 @@ for _, indexes in ipairs(request.groups) do
       smallest, size = index, within
     end
   end
-  local entries = redis.call('ZREVRANGEBYLEX', smallest, request.newest, request.oldest, 'LIMIT', 0, request.count)
+  local entries = request.ascending
+      and redis.call('ZRANGEBYLEX', smallest, request.oldest, request.newest, 'LIMIT', 0, request.count)
+    or redis.call('ZREVRANGEBYLEX', smallest, request.newest, request.oldest, 'LIMIT', 0, request.count)
   floors[#floors + 1] = entries[request.count]
   for _, index in ipairs(indexes) do
     if index ~= smallest and #entries > 0 then
