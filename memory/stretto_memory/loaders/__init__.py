@@ -97,7 +97,7 @@ def _read(artifact: Artifact, abort: Abort | None) -> Document:
     if mime in formats.HTML:
         source = texts.read(data, name or "", mime)
         page = documents.parse(source.text.encode(), mime, MAX_DOCUMENT_BYTES, abort)
-        return Document(page.parts, warning=source.warning)
+        return Document(page.parts, warning=source.warning or page.warning)
     if formats.is_parsed(mime):
         return documents.parse(data, mime, MAX_DOCUMENT_BYTES, abort)
     if name is not None or mime == BINARY:

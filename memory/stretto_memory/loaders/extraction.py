@@ -101,7 +101,10 @@ def _with_pictures(document: Document, data: bytes) -> Document:
         return document
     words = _PLACEHOLDER.sub("", document.text).strip()
     if len(words) > _CAPTION or (words and not ocr.is_installed()):
-        return Document(document.parts, warning=f"Its pictures ({len(large)}) were not read.")
+        return Document(
+            document.parts,
+            warning=f"Its pictures ({len(large)}) were not read. {document.warning or ''}".strip(),
+        )
     ocr.check(len(large), "its pictures")
     frames = (
         frame
@@ -109,7 +112,7 @@ def _with_pictures(document: Document, data: bytes) -> Document:
         for frame in pictures.frames(io.BytesIO(archive.read(name)), "a picture in it")
     )
     read = pages.parts_of(list(map(ocr.blocks_in, frames)), headings=False)
-    return Document([*document.parts, *(Part(part.text) for part in read)])
+    return Document([*document.parts, *(Part(part.text) for part in read)], warning=document.warning)
 
 
 def _mail(data: bytes, limit: int, depth: int) -> Document:
@@ -119,7 +122,8 @@ def _mail(data: bytes, limit: int, depth: int) -> Document:
         raise LimitExceeded(f"its mails are attached {_MAX_DEPTH} deep. Save the inner ones by themselves.")
     message = email.message_from_bytes(data, policy=email.policy.default)
     attached = list(_detach(message))
-    parts, notes = list(office.read(message.as_bytes() if attached else data, formats.EML, limit).parts), []
+    body = office.read(message.as_bytes() if attached else data, formats.EML, limit)
+    parts, notes = list(body.parts), [body.warning] if body.warning else []
     for name, mime, content in attached:
         try:
             texts.check_format(name, mime)

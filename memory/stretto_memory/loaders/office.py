@@ -30,8 +30,10 @@ def read(data: bytes, mime: str, limit: int) -> Document:
     if mime == formats.DOCX:
         text = _with_margins_and_charts(text.strip(), zipfile.ZipFile(io.BytesIO(data)))
     attached = mime == formats.MSG and b"\0".join(bytes([letter]) for letter in b"__attach_version") in data
-    warning = "Scans among its attachments were not read. Save the mail as EML." if attached else None
-    return Document([Part(text.strip())], warning=warning)
+    notes = ["Scans among its attachments were not read. Save the mail as EML."] if attached else []
+    if any(each.source == "output_format" for each in found.processing_warnings):
+        notes.append("Its tables and headings were read as plain text.")
+    return Document([Part(text.strip())], warning=" ".join(notes) or None)
 
 
 def _with_margins_and_charts(body: str, archive: zipfile.ZipFile) -> str:

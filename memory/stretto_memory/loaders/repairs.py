@@ -3,6 +3,7 @@
 import copy
 import io
 import re
+import unicodedata
 import zipfile
 from collections.abc import Mapping
 from typing import Any
@@ -25,6 +26,7 @@ def repair(data: bytes, mime: str, token: str) -> tuple[bytes, bytes | None]:
 
     In the first, `<token>x<number>x` stands where each equation stood.
     """
+    data = _composed(data, mime)
     if mime == formats.DOCX:
         return _word(data, token)
     if mime == formats.ODT:
@@ -34,6 +36,22 @@ def repair(data: bytes, mime: str, token: str) -> tuple[bytes, bytes | None]:
     if mime in formats.HTML:
         return _page(data), None
     return data, None
+
+
+def _composed(data: bytes, mime: str) -> bytes:
+    """One accent that is a character of its own would cost the whole document its tables and headings."""
+
+    def composed(source: bytes) -> bytes:
+        return unicodedata.normalize("NFC", source.decode(errors="surrogateescape")).encode(
+            errors="surrogateescape"
+        )
+
+    if not data.startswith(b"PK\3\4"):
+        return composed(data) if mime in formats.HTML else data
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    sources = ((name, archive.read(name)) for name in archive.namelist() if name.endswith(("ml", ".htm")))
+    changed = {name: new for name, old in sources if (new := composed(old)) != old}
+    return _repacked(archive, changed) if changed else data
 
 
 def _word(data: bytes, token: str) -> tuple[bytes, bytes | None]:
@@ -123,8 +141,8 @@ def _repacked(archive: zipfile.ZipFile, changed: Mapping[str, Any]) -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as out:
         for name in archive.namelist():
+            content = changed[name] if name in changed else archive.read(name)
             out.writestr(
-                name,
-                etree.tostring(changed[name], encoding="utf-8") if name in changed else archive.read(name),
+                name, content if isinstance(content, bytes) else etree.tostring(content, encoding="utf-8")
             )
     return packed.getvalue()

@@ -1,66 +1,21 @@
 """`stretto map`: a structure for each row of a table."""
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import click
 
-from stretto import Budget, MapTask, Run, StructureRunTask, Workflow
+from stretto import Budget
 from stretto.cli import arguments, tables
 from stretto.cli.maps import causes
 from stretto.cli.maps import dollars as as_dollars
-from stretto.cli.output import WAITING, note
+from stretto.cli.output import FAILED, WAITING, note
 from stretto.cli.runs import see_through
 from stretto.cli.selection import owner_options
+from stretto.cli.written_tables import added_columns, check_output, write_table
 from stretto.client.options import RunOptions
-from stretto.definitions.base import Structure, Task
-from stretto.definitions.python import PythonWorkflow
-from stretto.errors import DefinitionError
-from stretto.graph import paths
-from stretto.graph.compile import graph_of
-from stretto.graph.validate import examine
+from stretto.client.rows import NOT_RUN, ROWS, RowsJob
 from stretto_drivers.errors import StrettoError
-
-ROWS = "rows"  # the map's id
-TABLE, COLUMNS, GIVEN = "table rows", "table columns", "table inputs"  # names of the run's inputs
-
-
-def _for_each_row(structure: Structure, columns: Sequence[str], given: Mapping[str, Any]) -> Task | Structure:
-    """A row is the structure's `inputs` and its `args[0]`. One that is written for a map gets it as `item`."""
-    graph = graph_of(structure)
-    findings = examine(graph)
-    if any("only inside a MapTask" in problem for problem in findings.problems):
-        return structure
-    if twice := given.keys() & set(columns):
-        raise StrettoError(f'the input "{min(twice)}" is a column of the table too. Rename one.')
-    if missing := findings.missing([*columns, *given], 1):
-        raise DefinitionError([*missing, f"The table's columns are: {', '.join(columns)}."])
-    references = [found for node in graph.walk() for found in node.own_references]
-    named = {found.key for found in references if found.name == "inputs"}
-    needed = {found.key for found in findings.wanted if found.name == "inputs"}
-    takes_args = any(found.name == "args" for found in references)
-    if isinstance(structure, PythonWorkflow):  # it refuses an input that is no parameter
-        named = {None} if structure.parameters is None else set(structure.parameters)
-        needed, takes_args = set(structure.required), False
-    # A column's name is a person's text, so no template holds it.
-    inputs = {name: f"{{{{ inputs['{GIVEN}'][{n}] }}}}" for n, name in enumerate(given)}
-    for n, name in enumerate(columns):
-        if name in named or None in named:
-            fallback = "" if name in needed else " | default('')"
-            inputs[name] = f"{{{{ item[inputs['{COLUMNS}'][{n}]]{fallback} }}}}"
-    return StructureRunTask("row", structure, inputs, ["{{ item }}"] if takes_args else [])
-
-
-def _outcomes(run: Run, count: int) -> tuple[dict[int, Any], dict[int, str]]:
-    results = dict(run.results(ROWS))
-    others = {paths.child_scope(ROWS, index): index for index in range(count) if index not in results}
-    scopes = run._services.ledger.runs.scopes(run.id, list(others))
-    errors = {
-        index: error.message if name in scopes and (error := scopes[name].error) else "not run"
-        for name, index in others.items()
-    }
-    return results, errors
 
 
 def _share_or_count(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
@@ -74,8 +29,14 @@ def _share_or_count(context: click.Context, parameter: click.Parameter, text: st
 @click.argument("file")
 @click.argument("table", type=click.Path(path_type=Path))
 @click.option(
-    "-o", "--output", required=True, type=click.Path(path_type=Path), help="A .csv, .xlsx or .jsonl file."
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(path_type=Path),
+    help="A .csv, .xlsx, .jsonl or .parquet file.",
 )
+@click.option("--sheet", metavar="NAME", help="The sheet to run. By default, the first with a table.")
+@click.option("--file-column", "files", multiple=True, metavar="NAME", help="A column of paths, to upload.")
 @click.option(
     "--limit", type=click.IntRange(min=1), help="Run the first N rows, and project the cost of all."
 )
@@ -93,6 +54,8 @@ def map_table(
     file: str,
     table: Path,
     output: Path,
+    sheet: str | None,
+    files: tuple[str, ...],
     limit: int | None,
     pairs: tuple[str, ...],
     max_failures: float | None,
@@ -105,26 +68,27 @@ def map_table(
     **options: Unpack[RunOptions],
 ) -> int:
     """Run FILE for each row of TABLE, and write the rows with their results and errors."""
-    tables.check_output(output, table)
+    check_output(output, table)
     structure, given = arguments.read_structure(file), arguments.read_inputs(pairs)
-    whole = tables.read_table(table)
-    rows, columns = whole[:limit], tables.columns_of(whole)
+    source = tables.read_table(table, sheet, lambda message: note(f"warning: {message}"))
+    whole, rows = source.data, dict(list(source.data.items())[:limit])
     budget = None if tokens is None and dollars is None else Budget(tokens, dollars)
     with arguments.open_client(local) as client:
         structure = client._submitter.resolve(structure) if isinstance(structure, str) else structure
-        body = _for_each_row(structure, columns, given)
-        over = f"{{{{ inputs['{TABLE}'] }}}}"
-        each = MapTask(ROWS, over, body, concurrency, max_failures, on_error="collect")
-        shared = given if body is structure else {COLUMNS: columns, GIVEN: list(given.values())}
-        job, inputs = Workflow(structure.name, [each]), {**shared, TABLE: rows}
-        run = client.submit(job, inputs, (), key, budget, reuse, **options)
+        job = RowsJob(structure, rows, given, files, table.parent)
+        for name in job.columns_of_paths():
+            note(
+                f'warning: "{name}" holds paths, which go as text. To send the files, add --file-column "{name}".'
+            )
+        run = client.submit(*job.submission(concurrency, max_failures), (), key, budget, reuse, **options)
         note(f"run {run.id}")
         if not see_through(run, local):
             return WAITING
-        results, errors = _outcomes(run, len(rows))
+        results, errors = job.outcomes(run)
+        errors |= dict.fromkeys(whole.keys() - rows.keys(), NOT_RUN)
         again = f"--reuse {run.id}"
         try:
-            tables.write_table(output, tables.with_outcomes(rows, results, errors))
+            write_table(output, source, added_columns(source.rows, results, errors))
         except StrettoError as error:
             raise StrettoError(f"{error} With {again}, no row is paid for again.") from None
         spent = run.progress(ROWS)
@@ -133,9 +97,9 @@ def map_table(
         for line in causes(run.failures()):
             note(line)
         if len(rows) < len(whole) and spent.projected_dollars is not None:
-            projected = as_dollars(spent.projected_dollars * len(whole) / len(rows))
+            projected = as_dollars(spent.projected_dollars * len(whole) / len(job.rows))
             note(f"All {len(whole):,} rows would cost about {projected}.")
         if len(results) < len(whole):
             note(f"With {again}, only the other rows are paid for.")
         run.result()  # raises if the map itself was stopped
-    return 0
+    return 0 if results else FAILED

@@ -1,143 +1,146 @@
-"""Reading the table that `stretto map` runs over, and writing it back with its results."""
+"""Reading the table that `stretto map` runs over."""
 
-import io
-import json
-import math
 import os
-import tempfile
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from stretto.cli.output import as_json_line
-from stretto.files.spreadsheets import to_csv
+from stretto.client.rows import Row
 from stretto.files.uploads import open_file
-from stretto.templates.render import to_text
-from stretto_drivers.errors import StrettoError
+from stretto_drivers.errors import ConfigError, StrettoError, suggest
 from stretto_memory import loaders
 from stretto_memory.artifacts import Artifact
 from stretto_memory.blobs import FolderStore
+from stretto_memory.loaders import formats, tables
+from stretto_memory.loaders.documents import Part
 
-Row = dict[str, Any]
-
-JSON_LINES = (".jsonl", ".ndjson")
-MAX_CELL_CHARS, MAX_SHEET_COLUMNS = 32_767, 16_384  # Excel's
-
-
-def read_table(path: Path) -> list[Row]:
-    with open_file(path) as stream:
-        size = stream.seek(0, os.SEEK_END)
-    by_line = path.suffix.lower() in JSON_LINES
-    mime = "text/plain" if by_line else loaders.mime_of(path.name)
-    if not (by_line or loaders.holds_data(mime)):
-        raise StrettoError(f"{path} is no table. Give a CSV, TSV, XLSX, XLS, ODS, JSON or JSON Lines file.")
-    file = Artifact(path.name, mime, size, path.name, "", path.name, blobs=FolderStore(path.parent))
-    rows = _json_lines(path, loaders.text_of(file)) if by_line else loaders.load(file)
-    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
-        raise StrettoError(f'{path} is no list of rows. Make each row an object, such as {{"city": "Oslo"}}.')
-    if not rows:
-        raise StrettoError(f"{path} has no rows. A table starts with a row that names its columns.")
-    return rows
-
-
-def _json_lines(path: Path, text: str) -> list[Any]:
-    rows = []
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            rows += [json.loads(line)] if line.strip() else []
-        except (ValueError, RecursionError) as error:
-            why = getattr(error, "msg", error)
-            raise StrettoError(
-                f"line {number} of {path} is not JSON ({why}). Put one object on each line."
-            ) from None
-    return rows
-
-
-def columns_of(rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    return list({name: None for row in rows for name in row})
-
-
-def with_outcomes(rows: Sequence[Row], results: Mapping[int, Any], errors: Mapping[int, str]) -> list[Row]:
-    """Results that are all dicts get a column for each key. No column of the table is overwritten."""
-    taken = set(columns_of(rows))
-
-    def fresh(name: str) -> str:
-        while name in taken:
-            name += "_2"
-        taken.add(name)
-        return name
-
-    values = [results[index] for index in sorted(results) if results[index] is not None]
-    spread = bool(values) and all(isinstance(value, dict) and value for value in values)
-    error_column = fresh("error")
-    names = {key: fresh(str(key)) for key in (columns_of(values) if spread else ["result"])}
-
-    def joined(index: int, row: Row) -> Row:
-        parts = (results.get(index) or {}) if spread else {"result": results.get(index)}
-        return row | {name: parts.get(key) for key, name in names.items()} | {error_column: errors.get(index)}
-
-    return [joined(index, row) for index, row in enumerate(rows)]
-
-
-def _csv(rows: Sequence[Row]) -> bytes:
-    text = to_csv(columns_of(rows), rows)
-    return text.encode("ascii" if text.isascii() else "utf-8-sig", errors="replace")  # Excel needs the mark
-
-
-def _jsonl(rows: Sequence[Row]) -> bytes:
-    return "".join(f"{as_json_line(row)}\n" for row in rows).encode()
-
-
-def _xlsx(rows: Sequence[Row]) -> bytes:
-    import xlsxwriter
-
-    file, columns = io.BytesIO(), columns_of(rows)
-    with xlsxwriter.Workbook(file, {"constant_memory": True}) as book:
-        sheet = book.add_worksheet()
-        for line, row in enumerate([{name: name for name in columns}, *rows]):
-            for column, value in enumerate(map(row.get, columns)):
-                if value is not None and _write_cell(sheet, line, column, value):
-                    raise StrettoError(
-                        f'the value of "{columns[column]}" in row {line + 1} does not fit a spreadsheet, which '
-                        f"holds {MAX_CELL_CHARS:,} characters in a cell and {MAX_SHEET_COLUMNS:,} columns. "
-                        "Write a .csv or .jsonl file."
-                    )
-    return file.getvalue()
-
-
-def _write_cell(sheet: Any, line: int, column: int, value: Any) -> Any:
-    """Text is written as text, so that it is never a formula, a link or a number."""
-    if isinstance(value, bool):
-        return sheet.write_boolean(line, column, value)
-    if isinstance(value, int | float) and abs(value) < 10**15 and math.isfinite(value):
-        return sheet.write_number(line, column, value)
-    return sheet.write_string(line, column, to_text(value).encode(errors="replace").decode())
-
-
-_WRITERS: dict[str, Callable[[Sequence[Row]], bytes]] = {".csv": _csv, ".xlsx": _xlsx} | dict.fromkeys(
-    JSON_LINES, _jsonl
+PARQUET = ".parquet"
+_TOTAL = re.compile(
+    r"(grand |sub[ -]?)?totals?:?|sum:?|(zwischen|gesamt)?summe:?|gesamt:?|totale?:?", re.IGNORECASE
 )
 
+Warn = Callable[[str], object]
 
-def check_output(path: Path, table: Path) -> None:
-    """Check that the output file can be written, before any model call is paid for."""
-    if path.suffix.lower() not in _WRITERS:
-        raise StrettoError(f"cannot write a table as {path}. End its name with .csv, .xlsx or .jsonl.")
-    if path.resolve() == table.resolve():
-        raise StrettoError(f"--output would overwrite {table}. Give another name.")
-    if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+
+class Source(NamedTuple):
+    path: Path
+    rows: list[Row]  # all that stand under the header, with their values' own types
+    data: dict[int, Row]  # those that are data, by their places in `rows`, as a task gets them
+    layout: tables.Table | None = None  # where they stand in a CSV file or a sheet
+    sheet: str | None = None
+    arrow: Any = None  # a Parquet file's table
+
+
+def read_table(path: Path, sheet: str | None = None, warn: Warn = lambda _: None) -> Source:
+    with open_file(path) as stream:
+        size = stream.seek(0, os.SEEK_END)
+    mime = loaders.mime_of(path.name)
+    if sheet is not None and mime not in formats.SPREADSHEETS:
+        raise StrettoError(f"{path} has no sheets. Leave out --sheet.")
+    if path.suffix.lower() == PARQUET:
+        source = _parquet(path)
+    elif loaders.holds_data(mime):
+        file = Artifact(path.name, mime, size, path.name, "", path.name, blobs=FolderStore(path.parent))
+        source = _document(path, file, sheet, warn)
+    else:
         raise StrettoError(
-            f"cannot write {path}. Give a file in a folder that exists and that you may write."
+            f"{path} is no table. Give a CSV, TSV, XLSX, XLS, ODS, JSON, JSON Lines or Parquet file."
         )
+    if not source.data:
+        raise StrettoError(f"{path} has no rows. A table starts with a row that names its columns.")
+    return source
 
 
-def write_table(path: Path, rows: Sequence[Row]) -> None:
-    """Write the table to a file, either whole or not at all."""
-    content = _WRITERS[path.suffix.lower()](rows)
+def parquet() -> Any:
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".stretto-") as folder:
-            part = Path(folder, path.name)
-            part.write_bytes(content)
-            part.replace(path)
-    except OSError as error:
-        raise StrettoError(f"cannot write {path}: {error.strerror}.") from None
+        import pyarrow.parquet
+    except ImportError:
+        raise ConfigError('Parquet needs the "parquet" extra. Run: pip install "stretto[parquet]"') from None
+    return pyarrow.parquet
+
+
+def _parquet(path: Path) -> Source:
+    try:
+        table = parquet().read_table(path)
+    except (ValueError, OSError):
+        raise StrettoError(f"{path} is not a readable Parquet file. Write it again.") from None
+    rows = table.to_pylist()
+    return Source(path, rows, dict(enumerate(rows)), arrow=table)
+
+
+def _document(path: Path, file: Artifact, sheet: str | None, warn: Warn) -> Source:
+    document = loaders.document_of(file, warn=warn)
+    if file.mime in (loaders.JSON, formats.JSON_LINES):
+        rows = loaders.data_of(file, document)
+        if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+            raise StrettoError(
+                f'{path} is no list of rows. Make each row an object, such as {{"city": "Oslo"}}.'
+            )
+        return Source(path, rows, dict(enumerate(rows)))
+    with loaders.naming(file):
+        part = None if file.mime in loaders.TABLES else _sheet(path, document.parts, sheet, warn)
+        if not (layout := tables.table_of_cells(part.cells) if part else tables.table_of(document.text)):
+            return Source(path, [], {})
+        texts, columns = tables.as_dicts(layout), tables.columns_of(layout)
+    others = _not_data(layout)
+    if others:
+        lines = ", ".join(str(layout.rows[place].line) for place in others)
+        warn(
+            f"These lines hold totals, units, a note or the header again, and are kept but not run: {lines}."
+        )
+    rows = texts
+    if part:
+        rows = [
+            {
+                name: tables.typed(part.cells[row.line - 1][at], part.kinds[row.line - 1][at])
+                for name, at in columns.items()
+            }
+            for row in layout.rows
+        ]
+    data = {place: row for place, row in enumerate(texts) if place not in others}
+    return Source(path, rows, data, layout, part.sheet if part else None)
+
+
+def _sheet(path: Path, parts: list[Part], name: str | None, warn: Warn) -> Part | None:
+    sheets = {part.sheet: part for part in parts}
+    if name is not None:
+        if name not in sheets:
+            hint = suggest(name, sheets) or f" Its sheets are: {', '.join(sheets)}."
+            raise StrettoError(f'{path} has no visible sheet "{name}" that holds anything.{hint}')
+        return sheets[name]
+    filled = [part for part in parts if sum(map(any, part.cells)) > 1]
+    filled.sort(key=lambda part: not any(sum(map(bool, row)) > 1 for row in part.cells))  # a cover comes last
+    if len(filled) > 1:
+        others = ", ".join(part.sheet for part in filled[1:])
+        warn(f'Only the sheet "{filled[0].sheet}" is run. --sheet chooses another: {others}.')
+    return next(iter(filled), None)
+
+
+def _is_unit(rows: list[tables.Row], column: int) -> bool:
+    """Whether the first row has a word where all the others have figures."""
+    first, *rest = (column < len(row.cells) and tables.is_figure(row.cells[column]) for row in rows)
+    return all(rest) and not first
+
+
+def _not_data(table: tables.Table) -> list[int]:
+    """The places of totals, units, repeats of the header, and notes that stand apart under the table."""
+    rows, found = table.rows, []
+    last = max((place for place, row in enumerate(rows) if row.filled > 1), default=len(rows) - 1)
+    notes = last + 1 < len(rows) and rows[last + 1].line > rows[last].line + 1
+    units = (
+        [at for at, cell in enumerate(rows[0].cells) if cell]
+        if len(rows) > 2 and not rows[0].cells[0]
+        else []
+    )
+    for place, row in enumerate(rows):
+        if place == 0 and units and all(_is_unit(rows, column) for column in units):
+            found.append(place)
+            continue
+        labels = [cell for cell in row.cells if cell and not tables.is_figure(cell)]
+        totals = len(labels) == 1 and row.filled > 1 and _TOTAL.fullmatch(labels[0])
+        # A company may be called Total.
+        sums_up = totals and (place == last or labels[0].lower().rstrip(":") not in ("total", "sum"))
+        if sums_up or (row.filled > 1 and row.cells == table.header.cells) or (notes and place > last):
+            found.append(place)
+    return found

@@ -70,6 +70,8 @@ def _text(value: Any) -> str:
     table = arrays.library_of(type(value)) is not None and getattr(value, "ndim", 0) > 0
     if table or is_record(type(value)) or hasattr(value, "__next__"):
         return _to_json(value)
+    if isinstance(value, float) and value != value:  # a data frame's missing value
+        return ""
     _refuse_method(value)
     return str(json_data.to_data(value) if isinstance(value, int) else value)
 

@@ -154,6 +154,15 @@ def test_a_letter_that_its_font_does_not_name_is_marked_with_a_warning(file):
     assert document.text == "Total: a\ufffdb" and "page 1" in document.warning
 
 
+def test_a_separate_accent_costs_a_document_none_of_its_structure(file):
+    title = "Cafe\u0301"
+    for name, content in {
+        "a.html": f"<h1>{title}</h1>",
+        "a.docx": word(edit=lambda it: it.add_heading(title, 1)),
+    }.items():
+        assert load(file(name, content)) == "# Café"
+
+
 def test_a_header_and_a_footer_are_read_once(file):
     def edit(document):
         for section in (document.sections[0], document.add_section()):

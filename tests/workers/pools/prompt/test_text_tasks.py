@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stretto import DefinitionError, ExtractionTask, File, PromptTask, RunFailed, TextSummaryTask, Workflow
-from stretto.files.spreadsheets import to_csv
+from stretto.files.spreadsheets import cells_to_csv, to_csv
 from stretto_workers.pools.prompt.window import pieces, tokens_in
 from tests.support.cluster import Cluster, aliases
 from tests.support.printed import printed, saved, scan, table
@@ -242,9 +242,9 @@ def test_an_extraction_with_no_clear_shape_is_refused_at_submit(client, options)
         client.submit(Workflow("text", [extraction(**options)]), {"text": ""})
 
 
-@given(st.lists(st.text('=+-@;,\t\r\n "a(', max_size=8), min_size=2, max_size=2))
-def test_no_cell_starts_a_formula_whichever_separator_the_reader_expects(cells):
-    text = to_csv(["=a", "b"], [dict(zip(["=a", "b"], cells, strict=True))])
+@given(st.lists(st.text('=+-@;,\t\r\n "a(', max_size=8), min_size=2, max_size=2), st.sampled_from(",;\t"))
+def test_no_cell_starts_a_formula_whichever_separator_the_reader_expects(cells, written_with):
+    text = cells_to_csv([["=a", "b"], cells], written_with)
     for separator in ",;\t":
         for row in csv.reader(io.StringIO(text, newline=""), delimiter=separator):
             assert not any(cell.lstrip(" ").startswith(tuple("=+-@")) for cell in row)
