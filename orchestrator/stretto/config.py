@@ -14,6 +14,7 @@ from stretto_drivers.errors import ConfigError, suggest
 from stretto_drivers.model import Count, ModelConfig
 
 DEFAULT_REDIS_URL = "redis://127.0.0.1:6379/0"
+UP_FILE = "redis-url"  # under `home`, while `stretto up` runs a Redis of its own
 DEFAULT_RETENTION = 7 * 24 * 3600
 
 Seconds = Annotated[float, msgspec.Meta(gt=0)]
@@ -97,7 +98,12 @@ class Config(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     @property
     def redis(self) -> str:
-        return self.redis_url or DEFAULT_REDIS_URL
+        if self.redis_url:
+            return self.redis_url
+        try:
+            return (self.home_path.expanduser() / UP_FILE).read_text()
+        except OSError:
+            return DEFAULT_REDIS_URL
 
     @property
     def home_path(self) -> Path:

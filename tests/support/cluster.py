@@ -14,6 +14,7 @@ from stretto.cluster.redis_server import RedisServer, free_port
 from stretto.config import Config
 from stretto.definitions import imports
 from stretto.ledger.connection.connection import Connection
+from stretto.ledger.schema import keys
 from stretto.services import Services
 from tests.support import functions
 
@@ -96,6 +97,12 @@ class Cluster:
         self.kill(self.server.process)
         time.sleep(down_for)
         self.server.start()
+
+    def empty(self):
+        """Removes all from Redis but its identity, without which the stores would be shut."""
+        kept = (keys.IDENTITY.encode(), keys.FORMAT.encode())
+        if names := [name for name in self.redis.keys("*") if name not in kept]:
+            self.redis.unlink(*names)
 
     def logs(self):
         return "".join(log.read_text(errors="replace") for log in sorted(self.home.glob("worker-*.log")))

@@ -151,7 +151,7 @@ def main() -> None:
     with closing(Services(config, 1)) as services, Client(config) as client:
         resolve = Submitter(services, lambda _: False).resolve
         jobs = [Job(name, schedule, resolve) for name, schedule in config.schedules.items()]
-        services.ledger.connect(CONNECT_TIMEOUT)
+        services.join(CONNECT_TIMEOUT)
 
         class Scheduler(beat.Scheduler):  # type: ignore[misc]
             """Held in memory, where beat's default one is a file of pickles. It sends no message itself."""

@@ -4,7 +4,6 @@ import io
 import secrets
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from functools import partial
 from importlib.util import find_spec
 from urllib.parse import urlsplit
@@ -20,23 +19,18 @@ from stretto.cluster.log import scrubber
 from stretto.cluster.pools import DEFAULT_CONCURRENCY
 from stretto.config import load_config, redact
 from stretto.ledger.catalog.roster import Backlog
-from stretto.ledger.connection.connection import Connection
 from stretto.services import Services
 from stretto_drivers.errors import ConfigError, StrettoError
 from stretto_drivers.local.defaults import LOCAL_MODELS
 from stretto_drivers.model import ModelConfig
 from stretto_drivers.registry import open_driver, with_defaults
+from stretto_memory.blobs import open_blobs
 from stretto_memory.vectors import open_vectors
 from stretto_memory.vectors.base import Index, Point, Query, point_id
 
 Finding = tuple[str, str, str]  # "ok", "warning" or "problem"; what was checked; what was found
 
 _MAX_BLOCKERS = 20
-_SETTINGS = (
-    ("appendonly", "yes", "problem", "a restart loses runs"),
-    ("appendfsync", "always", "warning", "a power cut may repeat the last second's steps"),
-    ("maxmemory-policy", "noeviction", "problem", "a full Redis drops parts of runs"),
-)
 
 
 @click.command()
@@ -49,6 +43,7 @@ def doctor(call: bool, json_output: bool) -> int:
     checks: dict[str, Callable[[Services], Iterator[Finding]]] = {
         "redis": _redis,
         "failover": check_failover,
+        "stores": _identity,
         "blobs": _blobs,
         "qdrant": _qdrant,
         "models": partial(_models, call=call),
@@ -67,28 +62,39 @@ def doctor(call: bool, json_output: bool) -> int:
 
 
 def _redis(services: Services) -> Iterator[Finding]:
-    from redis import ResponseError
-
-    services.ledger.connect()
+    ledger, persistence = services.ledger, services.config.persistence
+    ledger.connect()
     yield "ok", "redis", redact(services.config.redis)
-    for name, wanted, level, risk in _SETTINGS:
-        try:
-            with closing(Connection(services.config.redis, 0)) as connection:
-                found = connection.redis.config_get(name).get(name)
-        except ResponseError:
-            yield "warning", f"redis {name}", f"this Redis does not tell. Make sure that it is {wanted}."
-            continue
-        if found == wanted:
-            yield "ok", f"redis {name}", found
-        else:
-            yield level, f"redis {name}", f"it is {found}, so {risk}. Set `{name} {wanted}`."
+    for problem in (problems := ledger.persistence_problems(persistence)):
+        yield "problem", "persistence", problem
+    if persistence == "none":
+        yield (
+            "warning",
+            "persistence",
+            'it is "none", so Redis may lose any run. That is for development only.',
+        )
+    elif persistence == "aof" and not problems and (policy := ledger.fsync_policy()) != "always":
+        state = f"appendfsync is {policy}" if policy else "Redis does not tell its appendfsync"
+        yield (
+            "warning",
+            "persistence",
+            f"{state}, so a power cut may repeat the last steps. Set it to always.",
+        )
+    elif not problems:
+        yield "ok", "persistence", persistence
+
+
+def _identity(services: Services) -> Iterator[Finding]:
+    services.ledger.identity.join(services.vector_marks(), found=False)
+    yield "ok", "stores", "Redis, the blob store and Qdrant are one cluster's"
 
 
 def _blobs(services: Services) -> Iterator[Finding]:
     folder = f"doctor/{secrets.token_hex(8)}"
-    services.blobs.put(f"{folder}/probe", io.BytesIO(b"probe"))
-    services.blobs.open(f"{folder}/probe").close()
-    services.blobs.delete(folder)
+    blobs = open_blobs(services.config.blob_url, services.config.home_path)  # which needs no Redis
+    blobs.put(f"{folder}/probe", io.BytesIO(b"probe"))
+    blobs.open(f"{folder}/probe").close()
+    blobs.delete(folder)
     yield "ok", "blobs", redact(services.config.blob_url or f"a folder under {services.config.home}")
 
 

@@ -64,16 +64,19 @@ def beat() -> None:
 
 @click.command()
 @click.option("--port", type=_port, default=5555, show_default=True, help="Flower's.")
-@click.option("--redis-port", type=_port, default=6379, show_default=True, help="Unless redis_url is set.")
+@click.option(
+    "--redis-port", type=_port, help="Unless redis_url is set. By default 6379, or else a free one."
+)
 @click.option("--serve-port", type=_port, default=8000, show_default=True, help="If [serve] lists any.")
-def up(port: int, redis_port: int, serve_port: int) -> None:
+def up(port: int, redis_port: int | None, serve_port: int) -> None:
     """Run Redis (unless one is configured), all pools and Flower, in the foreground."""
     from stretto.cluster.local import LocalCluster
+    from stretto.cluster.redis_server import free_port
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with (
         contextlib.suppress(KeyboardInterrupt),
-        contextlib.closing(LocalCluster(load_config(), redis_port)) as cluster,
+        contextlib.closing(LocalCluster(load_config(), redis_port or free_port(6379))) as cluster,
     ):
         commands = {"Flower": _flower("127.0.0.1", port)}
         if cluster.config.schedules:

@@ -1,4 +1,4 @@
-"""`stretto upgrade`."""
+"""`stretto upgrade` and `stretto restore`."""
 
 from contextlib import closing
 
@@ -14,3 +14,17 @@ def upgrade() -> None:
     """Bring what an earlier version stored in Redis up to date. Stop that version's workers first."""
     with closing(Services(load_config(), 120)) as services:
         say(f"The ledger is up to date. {services.ledger.upgrade()} run(s) were upgraded.")
+
+
+@click.command()
+@click.option(
+    "--new-stores", is_flag=True, help="Also accept a blob store or Qdrant that is not the old one."
+)
+@click.option("--local", is_flag=True, help="Start the Redis that is kept under `home`, and accept that.")
+def restore(new_stores: bool, local: bool) -> None:
+    """Accept a Redis that has come back from a backup, or empty. Stop the workers first."""
+    from stretto.cluster.redis_server import own_redis
+
+    with own_redis(load_config(), wanted=local) as config, closing(Services(config, 120)) as services:
+        revoked = services.ledger.identity.restore(services.vector_marks(), new_stores)
+    say(f"Redis is accepted as it is. {revoked} key(s) that had been revoked since are revoked again.")

@@ -65,6 +65,7 @@ class Submitter:
         prepared = prepare(structure, self.resolve)
         self._check(prepared, given["inputs"], given["args"], budget)
         services, run_id = self._services, secrets.token_hex(8)
+        services.ledger.identity.join(found=False)
         data = {}
         if reuse is not None:
             if services.ledger.runs.brief(reuse).get("tenant") != tenant:

@@ -16,7 +16,7 @@ import msgspec
 from stretto.cluster.children import Children, Process, last_words
 from stretto.cluster.pools import worker_command
 from stretto.cluster.redis_server import RedisServer, free_port
-from stretto.config import Config
+from stretto.config import UP_FILE, Config
 from stretto.definitions import functions, imports, structures
 from stretto.definitions.base import CONTROL_POOL
 from stretto.errors import ClusterError
@@ -50,6 +50,7 @@ class LocalCluster:
         self._lock = threading.RLock()
         self._closed = threading.Event()
         self._redis: RedisServer | None = None
+        self._address: Path | None = None
         drain = config.drain_timeout if port else min(config.drain_timeout, DRAIN)
         self.config = msgspec.structs.replace(config, drain_timeout=drain)
         try:
@@ -58,9 +59,13 @@ class LocalCluster:
                 self._redis = RedisServer(self.children, config.home_path, port or free_port(), password)
                 self._redis.start()
                 self.config = msgspec.structs.replace(self.config, redis_url=self._redis.url)
+                if port:
+                    self._address = config.home_path / UP_FILE
+                    self._address.write_text(self._redis.url)
             self._services = Services(self.config, 5)
             if self._redis:  # workers of the last cluster here may have died before they could sign off
                 self._services.ledger.roster.clear()
+                self._services.ledger.identity.make_local()
             self._services.ledger.upgrade()
         except BaseException:
             self.close()
@@ -94,6 +99,8 @@ class LocalCluster:
             self._closed.set()
             self._stop_workers()
             self.children.close()
+            if self._address:
+                self._address.unlink(missing_ok=True)
             if self._redis:
                 self._redis.release()
             if hasattr(self, "_services"):

@@ -1,24 +1,34 @@
 """A Redis server on loopback that keeps every write."""
 
 import itertools
+import secrets
 import shutil
 import socket
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
+import msgspec
 
 from stretto.cluster.children import Children, last_words
+from stretto.config import Config
 from stretto.errors import ClusterError
 from stretto.ledger.connection.connection import Connection
 
 START_TIMEOUT = 120  # loading a large append-only file takes a while
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+def free_port(preferred: int = 0) -> int:
+    try:
+        with socket.create_server(("127.0.0.1", preferred)) as probe:
+            return int(probe.getsockname()[1])
+    except OSError:
+        if preferred:
+            return free_port()
+        raise
 
 
 def _program() -> str:
@@ -72,3 +82,19 @@ class RedisServer:
 
     def release(self) -> None:
         self._lock.release()
+
+
+@contextmanager
+def own_redis(config: Config, wanted: bool) -> Iterator[Config]:
+    """If `wanted`, and none is configured, the Redis that is kept under `home`, with no worker."""
+    if config.redis_url or not wanted:
+        yield config
+        return
+    children = Children()
+    server = RedisServer(children, config.home_path, free_port(), secrets.token_hex(16))
+    try:
+        server.start()
+        yield msgspec.structs.replace(config, redis_url=server.url)
+    finally:
+        children.close()
+        server.release()

@@ -32,7 +32,6 @@ class WorkerInfo(msgspec.Struct, frozen=True):
     aliases: dict[str, Alias]
     functions: list[str]
     structures: dict[str, str]  # registered name to the digest of its definition
-    store: str = ""  # identifies where it keeps blobs and vectors
     version: str = ""  # a digest of its functions, aliases and types
     retention: float = 0
     keywords: dict[str, Keywords] = {}  # by function

@@ -16,6 +16,8 @@ from stretto.ledger.conversations.mailboxes import Mailboxes
 from stretto.ledger.conversations.store import ConversationStore
 from stretto.ledger.conversations.workspaces import WorkspaceVersions
 from stretto.ledger.formats import formats, upgrade
+from stretto.ledger.identity import persistence
+from stretto.ledger.identity.identity import Identity, JoinedBlobs
 from stretto.ledger.lines.locks import Locks
 from stretto.ledger.lines.places import Lines
 from stretto.ledger.runs.handles import Handles
@@ -26,6 +28,7 @@ from stretto.ledger.runs.news import News
 from stretto.ledger.runs.reads import Runs
 from stretto.ledger.runs.remotes import RemoteRuns
 from stretto.ledger.runs.waits import Waits
+from stretto_memory.blobs import BlobStore
 from stretto_memory.values import Codec
 
 
@@ -34,13 +37,15 @@ class Ledger:
         self,
         url: str,
         outage_timeout: float,
-        codec: Codec,
+        blobs: BlobStore,
+        where: str,
         replicas: int | None = 0,
         socket_timeout: float = SOCKET_TIMEOUT,
     ) -> None:
-        """`outage_timeout` is how many seconds a call keeps trying while Redis is away."""
+        """`outage_timeout` is how many seconds a call keeps trying while Redis is away. `blobs` is at `where`."""
         connection = self._connection = Connection(url, outage_timeout, replicas, socket_timeout)
-        self._codec = codec
+        self.identity = Identity(connection, blobs, where)
+        codec = self.codec = Codec(JoinedBlobs(blobs, self.identity))
         self.archive = Archive(connection, codec.blobs)
         self.deletion = Deletion(connection)
         self.moves = Moves(connection, self.archive)
@@ -49,7 +54,7 @@ class Ledger:
         self.runs = Runs(connection, codec, self.archive, listeners)
         self.waits = Waits(connection, self.moves)
         self.lives = Lives(connection, codec.blobs, self.moves, self.runs)
-        self.tenants = TenantStore(connection)
+        self.tenants = TenantStore(connection, self.identity)
         self.news = News(connection, listeners)
         self.belongings = Belongings(connection)
         self.decisions = Decisions(connection)
@@ -72,7 +77,14 @@ class Ledger:
 
     def upgrade(self, timeout: float = 0) -> int:
         """As `connect`, but an earlier format is brought up to date. Says how many runs that moved."""
-        return upgrade.upgrade(self._connection, self._codec, timeout)
+        return upgrade.upgrade(self._connection, self.codec, timeout)
+
+    def persistence_problems(self, wanted: str) -> list[str]:
+        """The ways in which Redis's settings could lose runs."""
+        return persistence.problems(self._connection, wanted)
+
+    def fsync_policy(self) -> str | None:
+        return persistence.fsync_policy(self._connection)
 
     def now(self) -> int:
         """Redis's time, in milliseconds."""

@@ -235,7 +235,7 @@ def test_up_runs_redis_the_pools_flower_and_the_server_until_it_is_stopped(stret
         up = subprocess.Popen([sys.executable, "-m", "stretto", *words], env=env, stdout=log, stderr=log)
     try:
         until(lambda: "Stretto is up" in (tmp_path / "log").read_text() or up.poll() is not None, 120)
-        there = {"STRETTO_REDIS_URL": f"redis://127.0.0.1:{redis_port}/0"}
+        there = {"STRETTO_REDIS_URL": "", "STRETTO_HOME": str(tmp_path / "up")}  # where it notes its port
         assert stretto("run", "trip.yaml", "-i", "city=x", env=there).stdout == "Dishes in x and Sights\n"
         assert len(re.findall(r"ok +pool", stretto("doctor", env=there).stdout)) == 4
         with urllib.request.urlopen(f"http://127.0.0.1:{port}/runs") as page:

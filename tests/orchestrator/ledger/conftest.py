@@ -22,7 +22,7 @@ def bare(tmp_path_factory):
 @pytest.fixture
 def ledger(bare):
     """An empty ledger. After the test, its invariants must hold and its transitions must have been legal."""
-    bare.redis.flushall()
+    bare.empty()
     yield bare.services.ledger
     check_ledger(bare.redis)
     moves.check_story(bare.redis)

@@ -198,14 +198,6 @@ def test_a_thousand_waiting_runs_hold_no_slot(new_cluster):
     assert runs[500].result(60) == "Ada"
 
 
-def test_a_worker_with_another_embedded_store_refuses_to_start(new_cluster, tmp_path):
-    cluster = new_cluster().pools("prompt")
-    stranger = cluster.worker("prompt", wait=False, home=str(tmp_path / "elsewhere"))
-    assert stranger.wait(60) == 1
-    assert "set the same `blob_url` and `qdrant_url`" in stranger.log.read_text()
-    assert "Traceback" not in stranger.log.read_text()
-
-
 def test_a_full_redis_refuses_new_runs_keeps_a_finished_result_and_still_expires(new_cluster, tmp_path):
     cluster = new_cluster(lease=2, retention=3).pools("prompt")
     run = cluster.client.submit(Workflow("w", [held(tmp_path)]))
@@ -253,7 +245,7 @@ def test_a_worker_outlives_a_flush_and_ends_on_sigterm_while_redis_is_down(new_c
     worker = cluster.worker("prompt")
     lost = cluster.client.submit(Workflow("w", [held(tmp_path)]))
     until(lambda: executions(tmp_path, "a"))
-    cluster.redis.flushall()
+    cluster.empty()
     cluster.redis.script_flush()
     with pytest.raises(RunNotFound):
         lost.status()

@@ -53,7 +53,7 @@ def serve(address: str, port: int) -> None:
     app = make_app(config)
     app.set_default()  # parts of Flower's API take whichever app is current
     services = Services(config, OUTAGE_TIMEOUT, app)
-    services.ledger.connect(CONNECT_TIMEOUT)
+    services.join(CONNECT_TIMEOUT)
     follow_primary(config)
     monitor = Monitor(services, app, options)
     try:

@@ -14,6 +14,8 @@ from stretto.services import Services
 from stretto.storage.conversations import delete_conversation, finish_deletion
 from stretto.storage.namespaces import open_memory
 from stretto.storage.removal import remove_blobs, remove_marked
+from stretto_drivers.errors import PassingError
+from stretto_memory.artifacts import run_folder
 
 INTERVAL = 5
 SWEEP_INTERVAL = 3600
@@ -46,7 +48,11 @@ def chores(services: Services) -> list[Callable[[], float]]:
         sweep(services)
         return 0
 
-    return [archive, expire, tidy]
+    def note() -> float:
+        services.ledger.identity.note()
+        return 1
+
+    return [archive, expire, tidy, note]
 
 
 def archive_runs(services: Services) -> None:
@@ -58,7 +64,7 @@ def archive_runs(services: Services) -> None:
     retention = max(services.ledger.roster.catalogue().retention, config.retention)
 
     def store(due: Due) -> None:
-        with _apart("archived", due.run):
+        with _apart(services, "archived", due.run):
             archive.store(due, config.lease)
 
     with ThreadPoolExecutor(ARCHIVERS, "archive") as threads:
@@ -70,7 +76,7 @@ def archive_runs(services: Services) -> None:
 def expire_runs(services: Services) -> None:
     while expired := services.ledger.deletion.mark_expired(services.config.lease):
         for run_id in expired:
-            with _apart("removed", run_id):
+            with _apart(services, "removed", run_id):
                 remove_marked(services, run_id)
 
 
@@ -81,7 +87,7 @@ def sweep_orphans(services: Services) -> None:
         min(max(services.config.retention, least), most), services.config.lease
     ):
         for run_id in orphans:
-            with _apart("swept", run_id):
+            with _apart(services, "swept", run_id):
                 remove_blobs(services, run_id)
                 deletion.forget_orphan(run_id)
 
@@ -91,14 +97,14 @@ def cool_conversations(services: Services) -> None:
     config, store = services.config, services.ledger.conversations
     while due := store.due("warm", config.archive_after, RETRY_SECONDS):
         for conversation in due:
-            with _apart("archived", conversation_folder(conversation), "conversation"):
+            with _apart(services, "archived", conversation_folder(conversation), "conversation"):
                 store.cool(conversation)
 
 
 def expire_conversations(services: Services) -> None:
     store, retention = services.ledger.conversations, services.config.conversation_retention
     for conversation in store.due("deleted", RETRY_SECONDS, RETRY_SECONDS):  # whoever began it has died
-        with _apart("removed", conversation_folder(conversation), "conversation"):
+        with _apart(services, "removed", conversation_folder(conversation), "conversation"):
             finish_deletion(services, conversation)
     while retention and (due := store.due("all", retention, 0)):
         for conversation in due:
@@ -113,9 +119,18 @@ def sweep(services: Services) -> None:
 
 
 @contextmanager
-def _apart(verb: str, name: str, kind: str = "run") -> Iterator[None]:
-    """One run's failure does not hold up the others. It is due again after a lease."""
+def _apart(services: Services, verb: str, name: str, kind: str = "run") -> Iterator[None]:
+    """One run's failure does not hold up the others. It is due again after a lease.
+
+    If the blob store is away they would all fail, so that is raised, and the whole job waits.
+    """
+    what = f"a {kind} could not be {verb}, and will be tried again"
     try:
         yield
+    except PassingError as error:
+        if verb == "archived":
+            raise
+        services.blobs.list(run_folder(name))  # if this passes, it is Qdrant, which few runs need
+        _log.warning(what, error=str(error), **{kind: name})
     except Exception:
-        _log.exception(f"a {kind} could not be {verb}, and will be tried again", **{kind: name})
+        _log.exception(what, **{kind: name})

@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import structlog
@@ -14,6 +15,7 @@ from stretto.config import Config
 from stretto.definitions import imports
 from stretto.ledger.schema.queues import lanes
 from stretto.services import Services
+from stretto_drivers.errors import ConfigError, PassingError, StrettoError
 from stretto_workers import heartbeat
 from stretto_workers.gate.admission import Gate
 from stretto_workers.runtime import expiry, remote_runs, tracing
@@ -25,10 +27,11 @@ from stretto_workers.runtime.leases import Leases
 from stretto_workers.runtime.parts import open_resources
 from stretto_workers.runtime.reaper import Reaper
 from stretto_workers.runtime.subscriptions import Subscriptions
-from stretto_workers.runtime.worker_info import check_store, describe_worker
+from stretto_workers.runtime.worker_info import describe_worker
 from stretto_workers.step.hosting import Hosting
 
 CONNECT_TIMEOUT = 5
+LONGEST_PAUSE = 30
 _log = structlog.get_logger()
 
 
@@ -63,7 +66,10 @@ class Worker:
         self.draining = False
         self.describe()
         self.services.ledger.upgrade(CONNECT_TIMEOUT)
-        check_store(self._info, self.services.ledger.roster.catalogue(), config)
+        if problems := self.services.ledger.persistence_problems(config.persistence):
+            raise ConfigError(" ".join(problems))
+        self.services.ledger.count_replicas()  # for its error, if Redis refuses to wait for them
+        self.services.ledger.identity.join(self.services.vector_marks())
 
     def describe(self) -> None:
         """Take stock of what is registered now."""
@@ -127,6 +133,9 @@ class Worker:
         self._hosting.wait_until_empty(self.config.drain_timeout if seconds is None else seconds)
         self.resources.close()
         self.services.ledger.roster.withdraw(self.name)
+        self.services.ledger.limit_outages(1)
+        with suppress(StrettoError):
+            self.services.ledger.identity.note(at_once=True)
 
     def announce(self, anew: bool = False) -> float:
         """The roster keeps a listed worker's first entry, so `anew` withdraws that."""
@@ -141,9 +150,14 @@ class Worker:
 
 def _repeat(chore: Callable[[], float]) -> None:
     """Call `chore` for ever. It returns the seconds to wait before the next time."""
+    away = 0  # the times in a row that it has found a store away
     while True:
         try:
-            pause = chore()
+            pause, away = chore(), 0
+        except PassingError as error:
+            if not away:
+                _log.warning("a background job waits for a store", job=chore.__name__, error=str(error))
+            pause, away = min(2**away, LONGEST_PAUSE), min(away + 1, 10)
         except Exception:
             _log.exception("a background job failed, and will be tried again", job=chore.__name__)
             pause = 1

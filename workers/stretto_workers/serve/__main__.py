@@ -30,7 +30,7 @@ def serve(address: str, port: int) -> None:
         )
     app = create_app(config)
     ledger = app.state.backend.services.ledger
-    ledger.connect(CONNECT_TIMEOUT)
+    app.state.backend.services.join(CONNECT_TIMEOUT)
     if not is_loopback(address) and not ledger.tenants.has_keys():
         raise ConfigError(
             f'no key has been made, so nobody could be let in on the address "{address}". '

@@ -2,22 +2,26 @@
 
 import datetime
 import hashlib
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from stretto.ledger.connection.connection import Connection
+from stretto.ledger.identity.identity import Identity
 from stretto.ledger.lines.places import runs_line
+from stretto.ledger.protocol import Result
 from stretto.ledger.schema import keys
 from stretto.ledger.schema.rows import Share, UsageRow
+from stretto_drivers.errors import StrettoError
 
 _PERIOD_NAMES = {
     "day": "%Y-%m-%d",
     "month": "%Y-%m",
     None: "all",
 }  # as accounts/lua/lib/spending.lua writes them
-_REVOKED = b""
+_REVOKED = ""
 _usage = msgspec.msgpack.Decoder(UsageRow).decode
 
 
@@ -44,7 +48,8 @@ class Link(msgspec.Struct, frozen=True):
 
 
 class TenantStore:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, identity: Identity) -> None:
+        self._identity = identity
         self._connection = connection
 
     def names(self) -> list[str]:
@@ -61,18 +66,8 @@ class TenantStore:
 
     def change(self, tenant: str, changes: Mapping[str, str]) -> None:
         """An empty value removes its field."""
-
-        def write(redis: Any) -> None:
-            pipeline = redis.pipeline()
-            for name, value in changes.items():
-                if value:
-                    pipeline.hset(keys.TENANT + tenant, name, value)
-                else:
-                    pipeline.hdel(keys.TENANT + tenant, name)
-            pipeline.sadd(keys.TENANTS, tenant).sadd(keys.ROOMY, runs_line(tenant)).execute()
-            redis.sadd(keys.TENANTS, tenant)  # a pipeline has a connection of its own, which no WAIT covers
-
-        self._connection.confirmed(write)
+        request = {"tenant": tenant, "changes": dict(changes), "line": runs_line(tenant)}
+        self._connection.move("set_tenant", Result, request)
 
     def spent(self, tenant: str, period: str | None) -> list[Share]:
         """What the tenant has spent in the present day or month, or in total."""
@@ -88,17 +83,26 @@ class TenantStore:
         return {datetime.date.fromisoformat(day.decode()): _usage(found[day]).models for day in sorted(found)}
 
     def add_key(self, tenant: str, key: str) -> None:
-        self._connection.confirmed(
-            lambda redis: (redis.sadd(keys.TENANTS, tenant), redis.hset(keys.API_KEYS, _digest(key), tenant))
-        )
+        self._set_keys({_digest(key): tenant})
+
+    def _set_keys(self, owners: dict[str, str]) -> None:
+        self._connection.move("set_keys", Result, {"keys": owners})
+        try:  # a key can be revoked from anywhere, whatever state the blob store is in
+            self._identity.note()
+        except StrettoError as error:
+            logging.getLogger("stretto").warning("the change holds, and a worker will note it: %s", error)
 
     def tenant_of(self, key: str) -> str | None:
+        self._identity.check()
         found = self._connection.do(lambda redis: redis.hget(keys.API_KEYS, _digest(key)))
         return found.decode() if found else None
 
     def has_keys(self) -> bool:
         """Whether one was ever made. Revoking the last must not let everyone in."""
-        return bool(self._connection.do(lambda redis: redis.exists(keys.API_KEYS)))
+        if self._connection.do(lambda redis: redis.exists(keys.API_KEYS)):
+            return True
+        self._identity.check()  # nor must a Redis that has lost them
+        return False
 
     def add_link(self, token: str, link: Link, key: str, seconds: int) -> None:
         stored = msgspec.json.encode(msgspec.structs.replace(link, maker=_digest(key)))
@@ -106,6 +110,7 @@ class TenantStore:
 
     def link(self, token: str) -> Link | None:
         """None once it has expired, or the key that made it has been revoked."""
+        self._identity.check()
         if not (stored := self._connection.do(lambda redis: redis.get(keys.LINK + _digest(token)))):
             return None
         link = msgspec.json.decode(stored, type=Link)
@@ -116,11 +121,13 @@ class TenantStore:
     def revoke_key(self, key: str) -> bool:
         """False if there never was such a key. A revoked one keeps its entry, so that the two can be told apart."""
         if known := self._connection.do(lambda redis: redis.hexists(keys.API_KEYS, _digest(key))):
-            self._connection.confirmed(lambda redis: redis.hset(keys.API_KEYS, _digest(key), _REVOKED))
+            self._set_keys({_digest(key): _REVOKED})
         return bool(known)
 
     def revoke_keys(self, tenant: str) -> int:
         entries = self._connection.do(lambda redis: dict(redis.hscan_iter(keys.API_KEYS, count=1000)))
-        if revoked := {digest: _REVOKED for digest, owner in entries.items() if owner.decode() == tenant}:
-            self._connection.confirmed(lambda redis: redis.hset(keys.API_KEYS, mapping=revoked))
+        if revoked := {
+            digest.decode(): _REVOKED for digest, owner in entries.items() if owner.decode() == tenant
+        }:
+            self._set_keys(revoked)
         return len(revoked)

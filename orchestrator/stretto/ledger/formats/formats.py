@@ -42,6 +42,8 @@ def check(connection: Connection, timeout: float | None = None) -> None:
 
 def adopt(connection: Connection) -> None:
     """Mark an empty Redis as holding this format. Raises if it holds another."""
+    if connection.guard:  # it was not empty when this process joined
+        connection.on_one_connection(connection.guard)
     check(connection)
     for key in reversed(_marks(connection)):
         connection.confirmed(methodcaller("set", key, keys.CURRENT_FORMAT, nx=True))

@@ -10,6 +10,7 @@ import enum
 CURRENT_FORMAT = 3
 DEFAULT_TAG = "stretto"
 FORMAT = "{stretto}:format"  # the format of all that is stored
+IDENTITY = "{stretto}:identity"  # a hash of the cluster's id, its stores' marks, and how far it has got
 ABSENT = "{stretto}:absent"  # never there: the one key that each script declares
 CELERY = "{stretto}:celery:"  # + queue: the list of its messages; and + whatever else kombu keeps
 

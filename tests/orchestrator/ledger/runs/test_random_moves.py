@@ -29,7 +29,7 @@ class Moves(RuleBasedStateMachine):
     def __init__(self, cluster):
         super().__init__()
         self.redis, self.ledger = cluster.redis, cluster.services.ledger
-        self.redis.flushall()
+        cluster.empty()
         self.attempts = []  # every one ever made, so that stale ones write too
         self.committed = {}
 
