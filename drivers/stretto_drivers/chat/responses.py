@@ -75,6 +75,7 @@ class Response(msgspec.Struct):
     incomplete_details: _Incomplete | None = None
     usage: _Usage | None = None
     service_tier: Any = None
+    prompt_cache_options: dict[str, Any] | None = None
     error: Any = None
 
     @property
@@ -179,11 +180,7 @@ def read(plan: Plan, response: Response, client: OpenAIClient) -> ChatReply:
     text = "".join(item.text for item in messages)
     refusal = "".join(part.refusal for item in messages for part in item.content or ())
     calls = [ToolCall(item.call_id, item.name, item.arguments) for item in items if item.type != "message"]
-    used = (
-        _used(response.usage, response.service_tier)
-        if response.usage
-        else estimate(plan.request, text, calls)
-    )
+    used = _used(response.usage, response) if response.usage else estimate(plan.request, text, calls)
     if refusal or response.incomplete_details == _Incomplete("content_filter"):
         return reply(refusal or FILTERED, (), "refusal", used)
     at_limit = response.usage and plan.limit and used.output_tokens >= plan.limit
@@ -210,7 +207,7 @@ def _carry(output: list[dict[str, Any]], items: list[_Item], calls: tuple[ToolCa
     )
 
 
-def _used(usage: _Usage, tier: Any) -> Metered:
+def _used(usage: _Usage, response: Response) -> Metered:
     given, made = usage.input_tokens_details or _Details(), usage.output_tokens_details or _Details()
     return Metered(
         usage.input_tokens,
@@ -218,7 +215,9 @@ def _used(usage: _Usage, tier: Any) -> Metered:
         cached_tokens=given.cached_tokens or 0,
         cache_write_tokens=given.cache_write_tokens or 0,
         reasoning_tokens=made.reasoning_tokens or 0,
-        terms=terms(service_tier=tier),
+        terms=terms(
+            service_tier=response.service_tier, cache_ttl=(response.prompt_cache_options or {}).get("ttl")
+        ),
     )
 
 

@@ -1,7 +1,8 @@
 """Keys, which of a provider's failures are worth another attempt, and whose fault each is.
 
 How far a call got decides the blame. A provider that cannot be reached, or says that it is overloaded, is down.
-One that has begun a reply is up, so what goes wrong after that is the request's own. In between, either may be.
+One that has begun a reply is up, so what goes wrong after that is the request's own.
+In between, and where a reply says midway that the provider is overloaded, either may be at fault.
 """
 
 import math
@@ -37,13 +38,13 @@ _OVERLOADED = (503, 529)
 _SPENT = re.compile(r"insufficient_quota|credit_balance|spend_limit|billing_(hard_limit|not_active)")
 # An error inside a reply has a code but no status. The first pattern that is found in the code gives one.
 _STATUS_OF_CODE = {
-    "too_large": 413,
-    "rate_limit": 429,
-    "overloaded|unavailable|slow_down": 503,
-    "authentication": 401,
-    "billing": 402,
-    "permission": 403,
-    "not_found": 404,
+    "request_too_large": 413,
+    "rate_limit_(error|exceeded)": 429,
+    "overloaded|service_unavailable|slow_down": 503,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
     "invalid|policy|filter|violation|mismatch|context|image": 400,
 }
 _TOO_LONG = re.compile(
@@ -117,7 +118,7 @@ def status_error(
         if begun and status not in _OVERLOADED:
             return BadReply(message)
         kind = ProviderUnavailable if begun or status in (408, 504) else NotServed
-        return kind(message, retry_after=retry_after(headers), outage=status in _OVERLOADED)
+        return kind(message, retry_after=retry_after(headers), outage=status in _OVERLOADED and not begun)
     return ProviderError(f"{message} {_ADVICE.get(status, '')}".rstrip(), status=status, reason=text)
 
 

@@ -179,3 +179,10 @@ def test_a_response_fits_the_sdks_types_and_reads_back_as_the_same_turn(reply):
     assert events[-1].response == Response.model_validate_json(whole)
     assert events[-1].type == ("response.incomplete" if reply.stop == "length" else "response.completed")
     assert read(responses, input=json.loads(whole)["output"]).request.messages == (reply.message,)
+
+
+def test_a_speakers_name_is_kept():
+    body = {"model": "m", "messages": [{"role": "user", "content": "Buns.", "name": "baker"}]}
+    assert completions.read(json.dumps(body).encode()).request.messages == (
+        Message("user", "Buns.", name="baker"),
+    )

@@ -8,7 +8,9 @@ import pytest
 from stretto import Config
 from stretto.cluster.redis_server import free_port
 from stretto.testing import ScriptedModel
+from stretto_drivers.abort import Abort
 from stretto_drivers.model import ModelConfig
+from stretto_drivers.registry import open_driver
 from tests.support.cluster import ROOT
 
 pytestmark = pytest.mark.slow
@@ -121,3 +123,14 @@ def test_an_alias_keeps_every_price(tmp_path):
 def test_the_scripted_model_needs_no_pytest():
     code = "import sys, stretto.testing; print('pytest' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_a_script_may_ask_an_embedding_request_what_it_asks_a_chat_request(tmp_path):
+    seen = []
+    with ScriptedModel() as model:
+        model.on(
+            lambda sent: seen.append((sent.system, sent.prompt, sent.tools, sent.tool_results)), "embedding"
+        )
+        driver = open_driver("embedding", model.configure(tmp_path, Config()).models["embedding"], tmp_path)
+        driver.embed(["first", "last"], Abort())
+    assert seen == [("", "last", [], [])]

@@ -67,6 +67,7 @@ class OddReply:
             "unknown code": [{"error": {"code": code, "message": self.text}}],
             "flagged": [{"error": {"code": "cyber_policy", "message": "flagged"}}],
             "server error": [{"error": {"type": "server_error", "code": 500}}],
+            "overloaded": [{"error": {"type": "overloaded_error"}}],
             "not JSON": ["{", chunk(finish="stop")],
             "wrong shape": [{"choices": "none"}, chunk(finish="stop")],
         }
@@ -83,7 +84,7 @@ class OddReply:
 
 
 def test_odd_replies_hold_up_no_other_run_and_are_never_part_of_an_answer(cluster, client, provider):
-    replies = {f"odd {seed}": OddReply(seed) for seed in range(36)}
+    replies = {f"odd {seed}": OddReply(seed) for seed in range(40)}
     odd_reply = lambda request: Raw(200, replies[request.prompt].pieces(request), EVENTS)  # noqa: E731
     provider.on("shared", lambda request: odd_reply(request) if request.prompt in replies else None)
     healthy = []
