@@ -53,22 +53,29 @@ def with_params(config: ModelConfig, params: Mapping[str, Any]) -> ModelConfig:
     return msgspec.structs.replace(asked, **scaled)
 
 
-def unpriceable(config: ModelConfig, params: Mapping[str, Any]) -> str | None:
+def unpriceable(config: ModelConfig, params: Mapping[str, Any], batch: bool = False) -> str | None:
     """A term of a call with these params that may raise its price by an amount that is not known."""
     priced_by_hand = None not in (config.input_price, config.output_price)
-    covered = terms_of(config.params) if priced_by_hand else {}
+    own = terms_of(config.params)
     for name, value in terms_of(config.params | dict(params)).items():
-        variants = getattr(_entry_of(config), "price_variants", None) or ()
-        if not (
-            covered.get(name) == value
-            or config.input_price == config.output_price == 0
-            or (config.provider, name, value) in _FACTORS
-            or (name, value) == ("service_tier", "flex")  # it is never dearer
-            or (name == "cache_ttl" and value in LONG_CACHE_WRITES)
-            or any(variant.when == {name: value} for variant in variants)
-        ):
+        if own.get(name) == value:
+            known = priced_by_hand or _is_priced(config, name, value)
+        else:  # a batch is billed by its alias alone
+            known = not batch and _is_priced(config, name, value)
+        if not (known or config.input_price == config.output_price == 0):
             return f'{name} = "{value}"' if value else name
     return None
+
+
+def _is_priced(config: ModelConfig, name: str, value: str) -> bool:
+    return (
+        (config.provider, name, value) in _FACTORS
+        or (name, value) == ("service_tier", "flex")  # it is never dearer
+        or (name == "cache_ttl" and value in LONG_CACHE_WRITES)
+        or any(
+            each.when == {name: value} for each in getattr(_entry_of(config), "price_variants", None) or ()
+        )
+    )
 
 
 def prices_of(config: ModelConfig, used: Metered = Metered()) -> Prices:  # noqa: B008

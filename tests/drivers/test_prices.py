@@ -132,6 +132,7 @@ def test_a_param_of_unknown_cost_is_named_unless_the_aliass_own_prices_cover_it(
     assert unpriceable(ModelConfig(**GPT), params) == 'service_tier = "gold"'
     assert unpriceable(ModelConfig(**CLAUDE), {"tools": [{"type": "web_search"}]}) == "tools"
     assert unpriceable(ModelConfig(model="m", input_price=1, output_price=1), params)
+    assert unpriceable(ModelConfig(**GPT), {"prompt_cache_options": {"ttl": "12h"}}, batch=True)
     assert unpriceable(ModelConfig(model="m", input_price=1, output_price=1, params=params), {}) is None
 
 

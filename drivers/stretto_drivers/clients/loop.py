@@ -35,7 +35,8 @@ def started(work: Work[T], abort: Abort) -> Iterator[Future[T]]:
         with abort.closing(future.cancel):
             yield future
     finally:
-        future.cancel()
+        if future.cancel():  # wait until the loop has heard of it, so that no callback outlives the block
+            asyncio.run_coroutine_threadsafe(asyncio.sleep(0), _loop()).result()
 
 
 def run(work: Work[T], abort: Abort) -> T:

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 _NOISE = b"0123456789 \r"  # keep-alives differ only in a time or a sequence number
 _LONGEST_KEEP_ALIVE = 16_384  # bytes
+_GRAIN = 0.01  # of the timeout. Progress is noted no more often, as judging each token would be dear.
 
 
 class Progress:
@@ -21,14 +22,16 @@ class Progress:
 
     def hear(self, chunk: bytes) -> None:
         """Servers send comments, pings, blank lines or empty deltas, but each sends the same one every time."""
+        if (now := time.monotonic()) < self._at + self._seconds * _GRAIN:
+            return
         if len(chunk) > _LONGEST_KEEP_ALIVE:
-            self.made()
+            self._at = now
         elif not (said := set(chunk.translate(None, _NOISE).split())) <= self._said:
-            self._said, self._at = said, time.monotonic()
+            self._said, self._at = said, now
 
     def _look(self) -> None:
         """One timer for each stretch of `seconds` is far cheaper than one for each token."""
-        loop, left = asyncio.get_running_loop(), self._at + self._seconds - time.monotonic()
+        loop, left = asyncio.get_running_loop(), self._at + self._seconds * (1 + _GRAIN) - time.monotonic()
         if left > 0:
             self.timer = loop.call_later(left, self._look)
         else:

@@ -100,7 +100,9 @@ class Ticket:
         """
         step, config = self._step, self._config
         price = missing_price(self._kind, Alias.of(config))
-        term = self._kind == "chat" and prices.unpriceable(step.aliases[self._alias], config.params)
+        term = self._kind == "chat" and prices.unpriceable(
+            step.aliases[self._alias], config.params, self._batch
+        )
         worst = self._worst = prices.dearest(config, worst) if self._kind == "chat" else worst
         share = 1 - prices.batch_discount(config) if self._batch else 1
         quote = Quote(

@@ -16,7 +16,7 @@ from stretto.durable.protocol import Order
 from stretto.graph.catalogue import unknown_alias
 from stretto_drivers.chat.base import ChatReply
 from stretto_drivers.embedding.base import Embedded
-from stretto_drivers.serving import base, completions, embeddings, responses
+from stretto_drivers.serving import base, completions, embeddings, messages, responses
 from stretto_drivers.serving.base import ChatQuery, ReplyWriter, Untranslatable
 from stretto_workers.gate import transcribing
 from stretto_workers.pools.durable import models
@@ -91,12 +91,14 @@ class Gateway:
                     self._chat(exchange, completions.read(exchange.body), completions.Writer)
                 case "POST", "/responses":
                     self._chat(exchange, responses.read(exchange.body), responses.Writer)
+                case "POST", "/messages":
+                    self._chat(exchange, messages.read(exchange.body), messages.Writer)
                 case "POST", "/embeddings":
                     self._embed(exchange, embeddings.read(exchange.body))
                 case "GET", "/models":
                     exchange.reply(200, base.model_list(self._step.aliases))
                 case method, path:
-                    served = "/chat/completions, /responses, /embeddings and /models"
+                    served = "/chat/completions, /responses, /messages, /embeddings and /models"
                     raise _Refusal(
                         404, "unknown_url", f"{method} {path[:200]} is not supported. Use {served}."
                     )
@@ -116,7 +118,7 @@ class Gateway:
 
     def _chat(self, exchange: Exchange, query: ChatQuery, writing: type[ReplyWriter]) -> None:
         alias = self._alias(query.model)
-        models.check_params(self._step.aliases[alias], query)
+        models.check_params(self._step, query)
         digest = fingerprint("chat", alias, query.request, query.must_call)
         slot, first = self._claim(digest, exchange)
         writer = writing(query, f"{digest}{slot.number}", int(time.time()))  # a replay gives the same ids

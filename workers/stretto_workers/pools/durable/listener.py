@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import select
 import socket
 import threading
@@ -11,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from stretto_drivers.serving.base import error_body
+from stretto_drivers.serving import base, messages
 from stretto_workers.step.resources import Resources
 
 MAX_BODY_BYTES = 64 * 2**20
@@ -29,6 +30,10 @@ class Exchange(BaseHTTPRequestHandler):
     streaming = False
     _broken = False
 
+    def setup(self) -> None:
+        super().setup()
+        self._unsent = bytearray()
+
     def handle(self) -> None:
         with contextlib.suppress(OSError):
             super().handle()
@@ -42,7 +47,7 @@ class Exchange(BaseHTTPRequestHandler):
             self.close_connection = True
             return self.refuse(413, "too_large", f"a request may have {MAX_BODY_BYTES:,} bytes. Send less.")
         self.body = self.rfile.read(int(length))
-        key = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        key = self.headers.get("X-Api-Key") or self.headers.get("Authorization", "").removeprefix("Bearer ")
         if serve := self.server.find(key):
             return serve(self)
         why = "the key is unknown, or its function has ended. Read `context.gateway` each time it runs."
@@ -55,7 +60,7 @@ class Exchange(BaseHTTPRequestHandler):
 
     @property
     def is_retry(self) -> bool:
-        """Whether the request is a retry, by the header that OpenAI's SDKs send."""
+        """Whether the request is a retry, by the header that OpenAI's and Anthropic's SDKs send."""
         return self.headers.get("X-Stainless-Retry-Count", "0") != "0"
 
     def hung_up(self) -> bool:
@@ -69,28 +74,37 @@ class Exchange(BaseHTTPRequestHandler):
     def reply(self, status: int, body: Any) -> None:
         data = msgspec.json.encode(body)
         self._head(status, {"Content-Type": "application/json", "Content-Length": str(len(data))})
-        self._write(data)
+        self._write(data, wait=True)
 
     def refuse(self, status: int, code: str, message: str, param: str | None = None) -> None:
-        self.reply(status, error_body(message, code, param, status))
+        if self.path.startswith("/v1/messages"):
+            return self.reply(status, messages.error_body(message, status, param))
+        return self.reply(status, base.error_body(message, code, param, status))
 
     def stream(self, data: bytes, last: bool = False) -> None:
+        """Only the `last` waits for a slow client. The others may come from the loop that serves every call."""
         if not self.streaming:
             self.streaming = True
             self._head(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
-        self._write(b"%x\r\n%s\r\n%s" % (len(data), data, b"0\r\n\r\n" if last else b""))
+        self._write(b"%x\r\n%s\r\n%s" % (len(data), data, b"0\r\n\r\n" if last else b""), wait=last)
 
     def _head(self, status: int, headers: Mapping[str, str]) -> None:
         # Whatever is worth another try is tried again by the ledger.
         lines = [f"HTTP/1.1 {status} {self.responses[status][0]}", "X-Should-Retry: false"]
         lines += [f"{name}: {value}" for name, value in headers.items()]
-        self._write("\r\n".join([*lines, "", ""]).encode())
+        self._unsent += "\r\n".join([*lines, "", ""]).encode()
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, data: bytes, wait: bool) -> None:
         """A client that has gone does not end the call, whose reply is paid for."""
+        self._unsent += data
         try:
-            if not self._broken:
-                self.wfile.write(data)
+            if wait and not self._broken:
+                self.wfile.write(self._unsent)
+                self._unsent.clear()
+            elif not self._broken:  # a socket with a timeout does not block underneath
+                del self._unsent[: os.write(self.connection.fileno(), self._unsent)]
+        except BlockingIOError:
+            pass
         except OSError:
             self._broken = self.close_connection = True
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,8 +10,8 @@ from msgspec.structs import replace
 from stretto_drivers.chat.base import ChatDriver, ChatReply, ChatRequest, Message, ToolSpec
 from stretto_drivers.chat.common import as_json
 from stretto_drivers.embedding.base import Embedded
-from stretto_drivers.errors import ProviderError
-from stretto_drivers.model import Metered, ModelConfig
+from stretto_drivers.errors import ConfigError, ProviderError
+from stretto_drivers.model import Metered
 from stretto_drivers.serving.base import ChatQuery, unsupported
 from stretto_drivers.serving.embeddings import EmbeddingQuery
 from stretto_workers.memory.embedder import GatedEmbedder
@@ -22,20 +23,27 @@ from stretto_workers.step.step import Step
 
 Through = Callable[[Callable[[], Any]], Any]  # makes one call to the gate
 
-_OWN_FORMAT = ("anthropic", "bedrock")  # providers that do not take OpenAI's params as they are
-_COMMON_PARAMS = ("temperature", "top_p", "stop")
 _MUST_CALL = "Reply by calling one of your tools."
 
 
-def check_params(config: ModelConfig, query: ChatQuery) -> None:
-    for name, value in query.request.params.items() if config.provider in _OWN_FORMAT else ():
-        if name not in _COMMON_PARAMS and not (name.endswith("_penalty") and value == 0):
-            what = f'`{name}` for the {config.provider} model "{query.model}"'
+def check_params(step: Step, query: ChatQuery) -> None:
+    with suppress(ConfigError):  # the call itself fails the step with it
+        _params_for(step, query)
+
+
+def _params_for(step: Step, query: ChatQuery) -> dict[str, Any]:
+    """The request's params. One that would mean nothing to the alias's provider is refused."""
+    taken = getattr(step.models.driver("chat", query.model), "params_taken", None)
+    params = {name: value for name, value in query.request.params.items() if taken is None or name in taken}
+    for name, value in query.request.params.items():
+        if name not in params and not (name.endswith("_penalty") and value == 0):
+            what = f'`{name}` for the {step.models.config(query.model).provider} model "{query.model}"'
             raise unsupported(name, what, "Leave it out, and set the provider's own in the alias's `params`.")
+    return params
 
 
 class Turns:
-    """The replies so far. OpenAI's formats have no place for what a provider wants back, such as its reasoning."""
+    """The replies so far. A served reply has no place for what a provider wants back, such as its reasoning."""
 
     def __init__(self) -> None:
         self._given: dict[tuple[str, ...], Message] = {}
@@ -74,10 +82,7 @@ class _Dialogue:
 
 def chat(step: Step, query: ChatQuery, through: Through, turns: Turns, on_text: TextSink | None) -> ChatReply:
     request = query.request
-    own_format = step.models.config(query.model).provider in _OWN_FORMAT
-    params = {
-        name: value for name, value in request.params.items() if name in _COMMON_PARAMS or not own_format
-    }
+    params = _params_for(step, query)
     request = replace(
         request, messages=turns.restored(request.messages), params=params, cache=bool(request.tools)
     )
