@@ -11,6 +11,7 @@ from stretto.cli import (
     definitions,
     demo,
     doctor,
+    erase,
     memory,
     models,
     processes,

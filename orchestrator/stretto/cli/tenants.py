@@ -7,6 +7,7 @@ import msgspec
 
 from stretto import Budget, Tenant, Usage
 from stretto.cli.arguments import json_option, local_option, open_client
+from stretto.cli.erase import show_counts
 from stretto.cli.output import as_json, note, say, table
 from stretto.cli.progress import read_line
 
@@ -88,6 +89,16 @@ def show_usage(tenant: str, local: bool, json_output: bool) -> None:
         for day, model, usage in map(msgspec.structs.astuple, found)
     ]
     say(as_json(found) if json_output else table([("DAY", "MODEL", "CALLS", "IN", "OUT", "DOLLARS"), *rows]))
+
+
+@tenants.command("delete")
+@click.argument("tenant")
+@local_option
+@json_option
+def delete(tenant: str, local: bool, json_output: bool) -> None:
+    """Erase all of a tenant's data, with its keys, settings and spending."""
+    with open_client(local) as client:
+        show_counts(client.tenants.delete(tenant), json_output)
 
 
 @tenants.command("create-key")

@@ -23,6 +23,7 @@ class AsyncTenants:
         self.list = awaited(tenants.list)
         self.usage = awaited(tenants.usage)
         self.spending = awaited(tenants.spending)
+        self.delete = awaited(tenants.delete)
         self.create_key = awaited(tenants.create_key)
         self.tenant_of = awaited(tenants.tenant_of)
         self.revoke_key = awaited(tenants.revoke_key)

@@ -118,9 +118,17 @@ class AsyncClient:
         return [AsyncRun(self, run) for run in found]
 
     async def decisions(
-        self, *, tenant: str | None = None, tags: Mapping[str, str] | None = None, since: Time | None = None
+        self,
+        *,
+        tenant: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        since: Time | None = None,
+        limit: int | None = None,
     ) -> list[Decision]:
-        return await self._call(self._client.decisions, tenant=tenant, tags=tags, since=since)
+        return await self._call(self._client.decisions, tenant=tenant, tags=tags, since=since, limit=limit)
+
+    async def erase(self, *, tags: Mapping[str, str], tenant: str | None = None) -> dict[str, int]:
+        return await self._call(self._client.erase, tags=tags, tenant=tenant)
 
     def tenant(self, tenant: str) -> Self:
         """As `Client.tenant`."""

@@ -132,13 +132,31 @@ class Client:
         return [Run(self._services, summary.id) for summary in found]
 
     def decisions(
-        self, *, tenant: str | None = None, tags: Mapping[str, str] | None = None, since: Time | None = None
+        self,
+        *,
+        tenant: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        since: Time | None = None,
+        limit: int | None = None,
     ) -> list[Decision]:
         """Who approved, rejected, answered, cancelled or resumed what, oldest first. They outlive their runs."""
         start = 0 if since is None else milliseconds_of("since", since)
         return list(
             self._services.ledger.decisions.find(Owner(self._whose(tenant), checked_tags(tags)), start)
         )
+
+    def erase(self, *, tags: Mapping[str, str], tenant: str | None = None) -> dict[str, int]:
+        """Remove the runs that have all these tags, live ones too, and all that they left behind.
+
+        With no `tenant`, it reaches every tenant's. It gives a count of each kind of thing that it removed.
+        """
+        from stretto.storage.erasure import erase  # it imports all of memory
+
+        if not (checked := checked_tags(tags)):
+            raise StrettoError(
+                'name whose data to erase, as in tags={"user": "u7"}. For a whole tenant, use tenants.delete().'
+            )
+        return erase(self._services, Owner(self._whose(tenant), checked))
 
     def tenant(self, tenant: str) -> Self:
         """A client whose runs, keys, memory, conversations and cache are that tenant's.

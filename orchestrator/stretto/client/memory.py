@@ -31,6 +31,8 @@ class Memory:
     ) -> Artifact:
         """Keep text, data, bytes, a `File` or an `Artifact`, in place of what the namespace held."""
         memory = open_memory(self._services, prefix=self._tenant or "", tags=checked_tags(tags))
+        if tags and self._tenant:  # or an erasure across tenants would not know of one that has had no run
+            self._services.ledger.tenants.change(self._tenant, {})
         return store_value(memory, namespace, value, private)
 
     def load(self, namespace: str | Artifact) -> Any:

@@ -33,6 +33,7 @@ def options_meta(options: RunOptions) -> dict[str, str]:
         "tenant": checked_tenant(options.get("tenant")),
         "lock": checked_lock(options.get("lock")),
         "link": options.get("link"),
+        "purses": options.get("link"),
         "priority": checked_priority(options.get("priority", 0)),
     }
     return {name: str(value) for name, value in given.items() if value}

@@ -12,6 +12,7 @@ from stretto import limits
 from stretto.budgets import Budget, budget_meta, budget_of
 from stretto.client.options import checked_tenant
 from stretto.client.usage import Usage, total
+from stretto.ledger.catalog.belongings import Owner
 from stretto.ledger.lines.places import runs_line
 from stretto.services import Services
 from stretto_drivers.errors import StrettoError
@@ -43,6 +44,7 @@ class Spending(msgspec.Struct, frozen=True):
 
 class Tenants:
     def __init__(self, services: Services) -> None:
+        self._services = services
         self._store = services.ledger.tenants
         self._lines = services.ledger.lines
 
@@ -105,6 +107,12 @@ class Tenants:
         return [
             Spending(day, share.alias, Usage.of(share)) for day, shares in days.items() for share in shares
         ]
+
+    def delete(self, tenant: str) -> dict[str, int]:
+        """Erase all of a tenant's data, as `Client.erase` does a user's, with its keys, settings and spending."""
+        from stretto.storage.erasure import erase  # it imports all of memory
+
+        return erase(self._services, Owner(named_tenant(tenant)))
 
     def create_key(self, tenant: str) -> str:
         """A new API key that stands for the tenant. Only its hash is stored, so it cannot be shown again."""

@@ -2,6 +2,7 @@
 
 from stretto.ledger.accounts.accounts import Accounts
 from stretto.ledger.accounts.batches import Batches
+from stretto.ledger.accounts.links import Links
 from stretto.ledger.accounts.tenants import TenantStore
 from stretto.ledger.archive.archive import Archive
 from stretto.ledger.archive.deletion import Deletion
@@ -56,6 +57,7 @@ class Ledger:
         self.lives = Lives(connection, codec.blobs, self.moves, self.runs)
         self.tenants = TenantStore(connection, self.identity)
         self.news = News(connection, listeners)
+        self.links = Links(connection)
         self.belongings = Belongings(connection)
         self.decisions = Decisions(connection)
         self.requests = Requests(connection)

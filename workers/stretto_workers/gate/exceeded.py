@@ -50,6 +50,9 @@ def _of_runs(step: Step) -> Iterator[_Account]:
     fix = "Go on from here with a larger budget, by `resume(budget=...)` or `stretto resume`."
     yield _of_record("the run", meta, fix)
     for payer in meta.get("purses", "").split():
+        if payer == meta.get("link"):
+            yield _of_record("the visitor's link", ledger.accounts.purse(payer), "Give them a new link.")
+            continue
         shared = (
             fix
             if payer == step.run_id

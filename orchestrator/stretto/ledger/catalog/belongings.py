@@ -27,6 +27,10 @@ class Owner(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.tenant in (None, tenant) and self.tags.items() <= tags.items()
 
     @property
+    def whole_tenant(self) -> str | None:
+        return None if self.tags else self.tenant
+
+    @property
     def facet(self) -> str:
         """An index that holds all that it matches."""
         tags = (f"tag:{name}={value}" for name, value in self.tags.items())
@@ -62,20 +66,29 @@ class Belongings:
             if wanted.matches(entry.owner.tenant, entry.owner.tags):
                 yield entry.thing, entry.owner
 
+    def owners(self, thing: Thing) -> list[Owner]:
+        stored = self._connection.do(lambda redis: redis.smembers(keys.OWNERS + _digest(thing)))
+        return [msgspec.json.decode(each, type=_Entry).owner for each in stored]
+
     def begin_erasing(self, wanted: Owner) -> None:
         """Until `end_erasing`, a worker finishes the job if its caller dies."""
         self._connection.move("begin_erasing", Result, {"owner": _encode(wanted)})
 
     def end_erasing(self, wanted: Owner) -> None:
-        self._connection.confirmed(lambda redis: redis.srem(keys.ERASING, _encode(wanted)))
+        self._connection.move(
+            "end_erasing", Result, {"owner": _encode(wanted), "tenant": wanted.whole_tenant}
+        )
 
     def erasing(self) -> list[Owner]:
         stored = self._connection.do(lambda redis: redis.smembers(keys.ERASING))
         return [msgspec.json.decode(each, type=Owner) for each in stored]
 
     def _change(self, thing: Thing, **request: object) -> None:
-        digest = hashlib.sha256(_encode(thing).encode()).hexdigest()[:32]
-        self._connection.move("own", Result, {"thing": digest, **request})
+        self._connection.move("own", Result, {"thing": _digest(thing), **request})
+
+
+def _digest(thing: Thing) -> str:
+    return hashlib.sha256(_encode(thing).encode()).hexdigest()[:32]
 
 
 def _encode(value: object) -> str:

@@ -293,7 +293,8 @@ class Moves:
         return reply
 
     def forget_secret(self, run_id: str, question_id: str) -> None:
-        self._connection.do(lambda redis: redis.delete(keys.run(run_id, keys.Part.SECRET + question_id)))
+        ids = keys.run(run_id, keys.Part.SECRET)
+        self._connection.do(lambda redis: (redis.delete(ids + question_id), redis.srem(ids, question_id)))
 
     def cancel(self, run_id: str, decision: Decided | None = None, force: bool = False) -> list[Ready]:
         """It takes effect with the first call, and returns once only clean-ups and `on_end` steps are left."""

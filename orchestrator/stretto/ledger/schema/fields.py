@@ -18,7 +18,7 @@ RUN_FIELDS = {
     "lock": "the name of the lock that it needs, if any",
     "listed": "the status under which the indexes hold it; see `runs.statuses`",
     "parent": "the id of the run that started it, if one did",
-    "purses": "the ids of the runs whose budgets it shares, with spaces between",
+    "purses": "the link and the runs whose budgets it shares, with spaces between",
     "watcher": "the member that waits for its end",
     "undone": "the steps with which a function cleaned up, so that only a forced resume goes on",
     "fingerprint": "a digest of the definition and the inputs, which a repeated `key` must match",

@@ -48,7 +48,7 @@ SLICED = "{stretto}:sliced"  # the ids of the runs that have slices left, in the
 CALLS = "{stretto}:calls"  # "<run id>|<call id>|<alias>" of each open call, by when to check if it was lost
 SLOTS = "{stretto}:slots:"  # + alias: the set of its open calls
 PURSE = (
-    "{stretto}:purse:"  # + run id: a hash of the budget and spending that it shares with runs that it starts
+    "{stretto}:purse:"  # + a run's id or a link's name: the budget and spending that its runs share
 )
 LIMITERS = "{stretto}:limiters"  # a hash from an alias to its `rows.Limiter`
 LINES = "{stretto}:lines"  # the set of waiting lines, each "model:<alias>" or "run:<run id>"
@@ -144,7 +144,8 @@ class Part(enum.StrEnum):
     USAGE = "usage"  # a hash from a path to a `rows.UsageRow`
     BATCHED = "batched"  # the set of its calls that wait for a provider's batch
     CALLS = "calls"  # a hash from an open call's id to a `rows.Reservation`
-    SECRET = "secret:"  # + question id: a secret answer, until it is judged or an hour has passed
+    SECRET = "secret:"  # + question id: a secret answer, until it is judged or an hour has passed.
+    # With no id, the set of those ids.
 
 
 # A run is not archived while it has one of these, since it may still be written to.

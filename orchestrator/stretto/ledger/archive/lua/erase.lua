@@ -7,6 +7,10 @@ if summary.key and redis.call('HGET', KEY.KEYS, summary.key) == run.id then
   redis.call('HDEL', KEY.KEYS, summary.key)
 end
 drop_keys(request.parts)
+for _, id in ipairs(redis.call('SMEMBERS', key .. PART.SECRET)) do
+  redis.call('DEL', key .. PART.SECRET .. id)
+end
+redis.call('DEL', key .. PART.SECRET)
 redis.call('HDEL', KEY.ARCHIVED, run.id)
 redis.call('ZREM', KEY.FINISHED, run.id)
 redis.call('ZREM', KEY.EXPIRES, run.id)

@@ -10,6 +10,8 @@ even_if_full()
 local question = cmsgpack.unpack(packed)
 if question.secret then
   redis.call('SET', key .. PART.SECRET .. request.id, ARGV[2], 'EX', 3600)
+  redis.call('SADD', key .. PART.SECRET, request.id)
+  redis.call('EXPIRE', key .. PART.SECRET, 3600)
 end
 redis.call('HSET', key .. PART.DATA, field, question.secret and '' or ARGV[2])
 local step = edit('steps', question.step)
