@@ -34,7 +34,7 @@ def _opened(value):
 
 def texts(cluster):
     """By place. Redis's own log and the processes' logs are left out, as `erase` says."""
-    for key in cluster.redis.keys():
+    for key in cluster.redis.scan_iter(count=1000):
         yield (
             key.decode(errors="replace"),
             [key, *_opened(_READ[cluster.redis.type(key)](cluster.redis, key))],

@@ -40,6 +40,7 @@ for module in (
     definitions,
     demo,
     doctor,
+    erase,
     models,
     processes,
     runs,

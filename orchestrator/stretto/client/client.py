@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, Unpack
@@ -141,9 +142,8 @@ class Client:
     ) -> list[Decision]:
         """Who approved, rejected, answered, cancelled or resumed what, oldest first. They outlive their runs."""
         start = 0 if since is None else milliseconds_of("since", since)
-        return list(
-            self._services.ledger.decisions.find(Owner(self._whose(tenant), checked_tags(tags)), start)
-        )
+        found = self._services.ledger.decisions.find(Owner(self._whose(tenant), checked_tags(tags)), start)
+        return list(itertools.islice(found, limit))
 
     def erase(self, *, tags: Mapping[str, str], tenant: str | None = None) -> dict[str, int]:
         """Remove the runs that have all these tags, live ones too, and all that they left behind.

@@ -73,7 +73,7 @@ def _erase(services: Services, wanted: Owner) -> dict[str, int]:
     ledger.belongings.end_erasing(wanted)
     if elsewhere:
         raise ConfigError(
-            f"all is erased but {len(elsewhere):,} files, which this process cannot reach. Erase again where "
+            f"all is erased but {len(elsewhere):,} file(s), which this process cannot reach. Erase again where "
             f"`files_url` is as the workers have it: {redact(elsewhere[0].place) or 'unset, with their `home`'}."
         )
     return dict(counts)

@@ -140,6 +140,7 @@ def test_nothing_is_left_of_a_user_or_a_tenant_and_the_others_are_whole(cluster,
     client.tenants.set("beta", max_runs=5)
     client.tenant("beta").memory.store("untagged", BETAS_ALICE.marker("untagged"))
     assert client.tenants.delete("beta")["keys"] == 1 and client.tenants.tenant_of(key) is None
+    until(lambda: not cluster.redis.exists(keys.ROOMY))
     assert [place for place, parts in traces.texts(cluster) if any(b"beta" in part for part in parts)] == []
     assert_whole(client, BOB)
 
@@ -186,9 +187,9 @@ def test_a_worker_finishes_an_erasure_whose_caller_died(
 def test_files_that_a_client_cannot_reach_are_reported_and_can_be_erased_later(cluster, provider, tmp_path):
     customer = Customer("far", "fay")
     move_in(cluster, provider, customer)
-    with Client(msgspec.structs.replace(cluster.config, files_url=str(tmp_path))) as elsewhere:
-        with pytest.raises(ConfigError, match="but 1 file"):
-            elsewhere.erase(tags=customer.tags)
+    config = msgspec.structs.replace(cluster.config, files_url=str(tmp_path))
+    with Client(config) as elsewhere, pytest.raises(ConfigError, match="but 1 file"):
+        elsewhere.erase(tags=customer.tags)
     assert kinds_of(customer, traces.places(cluster)) == {"file"}
     command = [sys.executable, "-m", "stretto", "erase", "--tag", "user=fay", "--json"]
     done = subprocess.run(command, env=cluster.environment(), capture_output=True, check=True)
