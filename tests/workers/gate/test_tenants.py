@@ -19,6 +19,7 @@ from stretto import (
     RetrievalTask,
     RunFailed,
     RunNotFound,
+    Stored,
     StrettoError,
     StructureRunTool,
     Tenant,
@@ -222,12 +223,15 @@ def test_memory_is_each_tenants_own_whoever_names_it(client, provider):
     search = Workflow("search", [RetrievalTask("search", "of", "{{ inputs.source }}")])
     for each, text in [(client, "of nobody"), (ours, "of ours")]:
         assert (each.memory.load("notes"), each.run(load, timeout=60)) == (text, text)
-        for source in ("notes", "handbook"):
+        for source in map(Stored, ("notes", "handbook")):
             assert [hit["text"] for hit in each.run(search, {"source": source}, timeout=60)] == [text]
     theirs.memory.delete("notes")
     assert (theirs.memory.collections(), ours.memory.load("notes")) == ([], "of ours")
-    for structure, inputs in [(load, {}), (search, {"source": "notes"}), (search, {"source": "handbook"})]:
-        assert outcome(theirs.submit(structure, inputs)) == "NotInMemory"
+    assert outcome(theirs.submit(load)) == "NotInMemory"
+    for name in ("notes", "handbook"):
+        assert outcome(theirs.submit(Workflow("w", [RetrievalTask("search", "of", name)]))) == "NotInMemory"
+        with pytest.raises(NotInMemory):
+            theirs.submit(search, {"source": Stored(name)})
     provider.on("default", in_turn(("summarize", {"artifact_namespace": "notes"})))
     assert "is unknown" in theirs.run(Agent("reader", "Read notes", tools=[PromptSummaryTool()]), timeout=60)
 
