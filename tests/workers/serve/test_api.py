@@ -167,7 +167,7 @@ def test_every_route_gives_nothing_to_another_tenant_a_visitor_or_no_key(call, s
     public = {"/healthcheck", "/chat/{structure}"}
     described = server.http.get("/openapi.json").json()["paths"]
     routes = [(method, path) for path in described.keys() - public for method in described[path]]
-    assert len(routes) == 26
+    assert len(routes) == 29
     for method, template in routes:
         run_id = done["id"] if "artifact" in template else asking["id"]
         names = {

@@ -9,9 +9,11 @@ from contextlib import contextmanager
 import structlog
 
 from stretto.ledger.archive.archive import Due
+from stretto.ledger.catalog.belongings import Thing
 from stretto.ledger.conversations.names import conversation_folder
 from stretto.services import Services
 from stretto.storage.conversations import delete_conversation, finish_deletion
+from stretto.storage.erasure import finish_erasures
 from stretto.storage.namespaces import open_memory
 from stretto.storage.removal import remove_blobs, remove_marked
 from stretto_drivers.errors import PassingError
@@ -40,6 +42,7 @@ def chores(services: Services) -> list[Callable[[], float]]:
         expire_runs(services)
         sweep_orphans(services)
         expire_conversations(services)
+        finish_erasures(services)
         return 0
 
     def tidy() -> float:
@@ -89,6 +92,7 @@ def sweep_orphans(services: Services) -> None:
         for run_id in orphans:
             with _apart(services, "swept", run_id):
                 remove_blobs(services, run_id)
+                services.ledger.belongings.release(Thing("upload", run_id))
                 deletion.forget_orphan(run_id)
 
 

@@ -15,6 +15,7 @@ from stretto.client.client import Client
 from stretto.client.run import Run
 from stretto.errors import RunNotFound
 from stretto.ledger.accounts.tenants import name_of
+from stretto.ledger.catalog.belongings import Owner
 from stretto_workers.serve.backend import Backend
 from stretto_workers.serve.origins import is_invited
 
@@ -38,6 +39,10 @@ class Caller:
     def name(self) -> str:
         """As the record of decisions has it."""
         return f"key:{name_of(self.secret)}" if self.tenant else "localhost"
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.tenant)
 
     def is_admitted(self) -> bool:
         tenants = self.backend.services.ledger.tenants

@@ -4,6 +4,7 @@ import hashlib
 import io
 import secrets
 import tempfile
+from collections.abc import Mapping
 from typing import IO, Annotated, Any
 from urllib.parse import quote
 
@@ -12,9 +13,11 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 
+from stretto.client.options import checked_tags
 from stretto.client.uploading import Uploads
 from stretto.definitions.stored import Stored
 from stretto.files.names import safe_name
+from stretto.ledger.catalog.belongings import Owner, Thing
 from stretto_memory import artifacts
 from stretto_memory.artifacts import Artifact
 from stretto_memory.loaders import mime_of
@@ -53,6 +56,7 @@ def _store(caller: Caller, content: IO[bytes], name: str, private: bool, chat: s
     file_id = f"file-{secrets.token_hex(12)}"
     owner = _owner(caller, file_id, chat)
     blobs, folder = Uploads(caller.backend.services, owner), artifacts.run_folder(owner)
+    caller.backend.services.ledger.belongings.add(Thing("upload", owner), caller.owner)
     stored = artifacts.store(blobs, folder, content, mime_of(name), name=name, private=private)
     blobs.put(f"{folder}/handle", io.BytesIO(msgspec.json.encode(stored.fields())))
     return Upload(id=file_id, name=name, mime=stored.mime, size=stored.size)
@@ -66,17 +70,22 @@ def find(caller: Caller, file_id: Any, chat: str = "") -> Artifact:
         return Artifact(**msgspec.json.decode(stream.read()), blobs=blobs)
 
 
-def with_uploads(caller: Caller, value: Any) -> Any:
-    """`value` with the upload in place of each {"$file": id}, and a `Stored` for each {"$stored": name}."""
+def with_uploads(caller: Caller, value: Any, tags: Mapping[str, str] | None = None) -> Any:
+    """`value` with the upload in place of each {"$file": id}, and a `Stored` for each {"$stored": name}.
+
+    The uploads can then be erased by `tags`.
+    """
     if isinstance(value, list):
-        return [with_uploads(caller, part) for part in value]
+        return [with_uploads(caller, part, tags) for part in value]
     if not isinstance(value, dict):
         return value
     if value.keys() == {REFERENCE}:
-        return find(caller, value[REFERENCE])
+        found, upload = find(caller, value[REFERENCE]), Thing("upload", _owner(caller, value[REFERENCE], ""))
+        caller.backend.services.ledger.belongings.add(upload, Owner(caller.tenant, checked_tags(tags)))
+        return found
     if value.keys() == {"$stored"}:
         return Stored(value["$stored"])
-    return {name: with_uploads(caller, part) for name, part in value.items()}
+    return {name: with_uploads(caller, part, tags) for name, part in value.items()}
 
 
 @router.post("/files", status_code=201, openapi_extra={"requestBody": BINARY})

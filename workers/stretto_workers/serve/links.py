@@ -1,12 +1,13 @@
-"""Making links, for visitors who must never have the tenant's key."""
+"""Making and revoking links, for visitors who must never have the tenant's key."""
 
 import secrets
 import time
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, HTTPException, Request
 from pydantic import BaseModel, Field
 
+from stretto.budgets import Budget, budget_meta
 from stretto.client.options import checked_tags
 from stretto.definitions.prompt import Agent
 from stretto.graph.catalogue import Catalogue
@@ -23,12 +24,20 @@ MAX_LINK_SECONDS = 30 * 24 * 3600
 router = APIRouter(route_class=LimitedRoute, tags=["chat"])
 
 
+class LinkBudget(Strict):
+    """For all the runs that the link starts, together."""
+
+    tokens: int | None = None
+    dollars: float | None = None
+
+
 class LinkRequest(Strict):
     conversation: Annotated[str | None, Field(pattern=r"^[A-Za-z0-9_.:@-]{1,200}$")] = None
     inputs: dict[str, Any] = {}
     tags: dict[str, str] = {}
     expires_in: Annotated[int, Field(ge=1, le=MAX_LINK_SECONDS)] = 3600
     may_approve: bool = False
+    budget: LinkBudget | None = None
 
 
 class NewLink(BaseModel):
@@ -45,11 +54,24 @@ def make_link(caller: Keyed, structure: str, request: Request, given: LinkReques
     conversation = given.conversation or f"chat-{secrets.token_hex(12)}"
     definition = Thread(caller, structure, conversation, given.inputs, given.tags).definition()
     caller.backend.prepare(definition).check(given.inputs, int(isinstance(definition, Agent)), Catalogue())
-    check_types(caller.backend, definition, with_uploads(caller, given.inputs), ())
+    check_types(caller.backend, definition, with_uploads(caller, given.inputs, given.tags), ())
     token, tags = secrets.token_urlsafe(32), checked_tags(given.tags | {TAG: conversation})
     link = Link(caller.tenant, structure, conversation, given.inputs, tags, given.may_approve)
-    caller.backend.services.ledger.tenants.add_link(token, link, caller.secret, given.expires_in)
+    ledger = caller.backend.services.ledger
+    if given.budget:
+        ledger.links.fund(token, budget_meta(Budget(**dict(given.budget))), given.expires_in)
+    ledger.tenants.add_link(token, link, caller.secret, given.expires_in)
     page = str(request.url.replace(query="")).removesuffix("/links")
     expires = time.time() + given.expires_in
     # A browser sends the fragment to nobody, so the token is in no log.
     return NewLink(url=f"{page}#{token}", token=token, conversation=conversation, expires=expires)
+
+
+@router.delete("/chat/{structure}/links/{token}", status_code=204)
+def revoke_link(caller: Keyed, structure: str, token: str) -> None:
+    """Its visitor's streams end, and a run that is under way goes on."""
+    ledger = caller.backend.services.ledger
+    link = ledger.tenants.link(token)
+    if link is None or (link.tenant, link.structure) != (caller.tenant, structure):
+        raise HTTPException(404, "there is no such link, or it has expired or been revoked.")
+    ledger.links.revoke(token)

@@ -110,8 +110,8 @@ async def submit(caller: Keyed, given: Submission, request: Request, wait: Wait 
 
     def start() -> Run:
         structure = caller.backend.structure(given.structure)
-        inputs = {name: with_uploads(caller, value) for name, value in given.inputs.items()}
-        args = with_uploads(caller, given.args)
+        inputs = {name: with_uploads(caller, value, given.tags) for name, value in given.inputs.items()}
+        args = with_uploads(caller, given.args, given.tags)
         check_types(caller.backend, structure, inputs, args)
         return caller.client.submit(
             structure, inputs, args, given.key, tags=given.tags, priority=given.priority

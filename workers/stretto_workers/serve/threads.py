@@ -87,7 +87,7 @@ class Thread:
     ) -> Run:
         """Send an Agent a message, or start another structure. The same `turn` again gives the first run."""
         caller, definition, args = self.caller, self.definition(), []
-        inputs = with_uploads(caller, self.inputs)
+        inputs = with_uploads(caller, self.inputs, self.tags)
         if isinstance(definition, Agent):
             definition, more = attached(definition, files)
             known = not earlier or caller.client.conversations.load(self.conversation, last=1)

@@ -7,6 +7,7 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 
 from stretto.ledger.accounts.tenants import Link, name_of
+from stretto.ledger.catalog.belongings import Owner
 from stretto.ledger.catalog.decisions import VISITOR
 from stretto_workers.serve.access import Bearer, Caller, Exit, check_local
 from stretto_workers.serve.backend import Backend
@@ -21,6 +22,10 @@ class Visitor(Caller):
     @property
     def name(self) -> str:
         return VISITOR + name_of(self.secret)
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.tenant, self.link.tags)
 
     def is_admitted(self) -> bool:
         return self.backend.services.ledger.tenants.link(self.secret) is not None
