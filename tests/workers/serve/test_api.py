@@ -174,6 +174,7 @@ def test_every_route_gives_nothing_to_another_tenant_a_visitor_or_no_key(call, s
             "question": question,
             "artifact": done["result"]["artifact"],
             "name": "n",
+            "token": token,
             "structure": "ask_name",
         }
         path, body = template.format(id=run_id, **names), {"text": "Eve"} if method == "post" else None
