@@ -121,7 +121,7 @@ def test_a_links_budget_caps_all_its_runs_even_deleted_ones_and_no_other_links(
     visitor._last = None
     with pytest.raises(stretto.RunFailed, match=f"spent {spent:,} of 3,000 tokens"):
         visitor.say("Hello.").result(60)
-    assert cluster.services.ledger.links.funds(name_of(visitor.token))["open_tokens"] == "0"
+    assert cluster.services.ledger.accounts.purse(name_of(visitor.token))["open_tokens"] == "0"
     assert Visitor(server, key, tenant, budget={"tokens": 3000}).say("Hello.").result(60) == "OK."
     for budget in ({"tokens": -1}, {"euros": 1}, {"dollars": "1"}):
         assert server.call(key, "POST", "/chat/shop/links", {"budget": budget}).status_code == 422

@@ -47,9 +47,7 @@ SLICED = "{stretto}:sliced"  # the ids of the runs that have slices left, in the
 # Model calls
 CALLS = "{stretto}:calls"  # "<run id>|<call id>|<alias>" of each open call, by when to check if it was lost
 SLOTS = "{stretto}:slots:"  # + alias: the set of its open calls
-PURSE = (
-    "{stretto}:purse:"  # + a run's id or a link's name: the budget and spending that its runs share
-)
+PURSE = "{stretto}:purse:"  # + a run's id or a link's name: the budget and spending that its runs share
 LIMITERS = "{stretto}:limiters"  # a hash from an alias to its `rows.Limiter`
 LINES = "{stretto}:lines"  # the set of waiting lines, each "model:<alias>" or "run:<run id>"
 LINE = "{stretto}:line:"  # + line: the calls that wait in it, by turn

@@ -34,8 +34,8 @@ if request.uploaded then
 end
 if starter then
   redis.call('HSET', key, 'purses', purses, 'parent', starter.attempt[1])
-  count_payer(1)
 end
+count_payer(1)
 relist()
 redis.call('SADD', KEY.POOLS, unpack(request.pools))
 store()
