@@ -57,7 +57,7 @@ services:
     command: [stretto, worker, --pool, prompt]
     build:
       <<: *build
-      args: {EXTRAS: "local,anthropic,mcp,otel,azure,search", PACKAGES: "${PACKAGES:-}"}
+      args: {EXTRAS: "local,ocr,anthropic,mcp,otel,azure,search", PACKAGES: "${PACKAGES:-}"}
 
   image:
     <<: *worker

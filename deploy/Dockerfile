@@ -2,7 +2,7 @@
 FROM python:3.11.17-slim-bookworm AS base
 
 FROM base AS build
-ARG EXTRAS=local,anthropic,mcp,audio,whisper,piper,otel,azure,search
+ARG EXTRAS=local,ocr,parquet,anthropic,mcp,audio,whisper,piper,otel,azure,search
 ARG PACKAGES=""
 ENV UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 VIRTUAL_ENV=/opt/stretto
 WORKDIR /source

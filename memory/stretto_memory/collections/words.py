@@ -14,6 +14,8 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\u
 _RUN = re.compile(f"[{_UNSPACED}]+")
 _LETTER = rf"[^\W_{_UNSPACED}]"
 _WORD = re.compile(rf"{_LETTER}+(?:[-_.:/]{_LETTER}+)*(?:(?:\+\+|#)(?!\w))?")
+# Compiled once: such classes cost more to compile than a search does to run.
+_INSIDE, _GOES_ON = re.compile(rf"(?<={_LETTER})"), re.compile(rf"[-_.]?\d|_?{_LETTER}|\+\+|#")
 _SIGN = re.compile(r"(?<=[A-Za-z])(?:\+\+|#)(?!\w)")
 # BM25 weighs a text's length against the average. A chunk of 256 tokens has about 190 words, half of them stop
 # words. Qdrant's default of 256 terms would make every chunk count as short.
@@ -69,9 +71,10 @@ def spelt_out(query: str, texts: Sequence[str]) -> list[int]:
     for key in codes | names | whole:
         if not query_vector(key).indices:  # a stop word
             continue
-        spelling = r"\s+".join(map(re.escape, key.split()))
-        pattern = re.compile(rf"(?<!{_LETTER}){spelling}(?![-_.]?\d|_?{_LETTER}|\+\+|#)", re.IGNORECASE)
-        holders = {place for place, text in enumerate(texts) if pattern.search(text)}
+        spelling = re.compile(r"\s+".join(map(re.escape, key.split())), re.IGNORECASE)
+        holders = {
+            place for place, text in enumerate(texts) if any(map(_stands_alone, spelling.finditer(text)))
+        }
         if key not in codes and len(holders) > _RARE:
             continue
         if holders and key not in codes | whole:  # a letterhead has the name, and nothing else that is asked
@@ -80,6 +83,10 @@ def spelt_out(query: str, texts: Sequence[str]) -> list[int]:
         for place in holders:
             counts[place] += 1
     return counts
+
+
+def _stands_alone(found: re.Match[str]) -> bool:
+    return not (_INSIDE.match(found.string, found.start()) or _GOES_ON.match(found.string, found.end()))
 
 
 def _coverage(query: str, texts: Sequence[str]) -> list[float]:

@@ -128,7 +128,7 @@ def follow(run: Run, quiet: bool = False, after: str | None = None) -> bool:
         for event in run.events(after):
             if state := _STATES.get(event.type):
                 view.show(event, state)
-            if event.type in ("no_worker", "blocked", "output", "message"):
+            if event.type in ("no_worker", "blocked", "output", "message", "warning"):
                 view.pause()
                 note(str(event.data.get("message") or event.data.get("text")).rstrip())
             for question in run.questions() if event.type == "question" else ():

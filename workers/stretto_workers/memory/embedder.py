@@ -14,6 +14,7 @@ from stretto_memory.artifacts import Artifact
 from stretto_memory.windows import Window
 from stretto_workers.step.journal import fingerprint
 from stretto_workers.step.step import Step
+from stretto_workers.step.warning import warner
 
 
 class GatedEmbedder:
@@ -42,7 +43,7 @@ class GatedEmbedder:
         return Window(driver.window_tokens(), 2 * self.chunk_chars, driver.count_tokens)
 
     def warn(self, message: str) -> None:
-        self._step.log.warning(message)
+        warner(self._step)(message)
 
     def embed(self, texts: Sequence[str], artifact: Artifact | None) -> list[list[float]]:
         return self.embedded(texts, artifact).vectors

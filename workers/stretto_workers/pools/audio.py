@@ -20,6 +20,7 @@ from stretto_workers.pools.media_files import Naming, Stored, opened
 from stretto_workers.step.journal import fingerprint
 from stretto_workers.step.registry import executes
 from stretto_workers.step.step import Step
+from stretto_workers.step.warning import warner
 
 MAX_CHARACTERS = 500_000  # some nine hours, which as WAV still fit in one artifact
 _WIDTH = 4  # pieces in flight, and so in memory
@@ -30,7 +31,7 @@ def speak(task: TextToSpeechTask, step: Step) -> Artifact:
     from stretto_drivers.audio import recordings  # an extra, which the image pool does without
 
     sources = [step.touch(step.input)] if isinstance(step.input, Artifact) else []
-    text = loaders.text_of(step.input, step.abort, step.log.warning) if sources else to_text(step.input)
+    text = loaders.text_of(step.input, step.abort, warner(step)) if sources else to_text(step.input)
     if not text.strip():
         raise StrettoError("`input` is empty. Give it words to speak.")
     if len(text) > MAX_CHARACTERS:

@@ -18,6 +18,7 @@ from stretto_memory.errors import LimitExceeded, NotInMemory, Unreadable
 from stretto_workers.step.actions import Action, parameters
 from stretto_workers.step.registry import executes
 from stretto_workers.step.step import Step
+from stretto_workers.step.warning import warner
 
 MAX_NAMES = 1000
 
@@ -138,9 +139,9 @@ def _file(arguments: dict[str, Any]) -> str:
 
 def _text_if_any(step: Step, artifact: Artifact) -> str | Artifact:
     if loaders.is_document(artifact.mime):
-        return loaders.text_of(artifact, step.abort, step.log.warning)
+        return loaders.text_of(artifact, step.abort, warner(step))
     with suppress(Unreadable):  # a name such as "app.log" says nothing either way
-        return loaders.text_of(artifact, step.abort, step.log.warning)
+        return loaders.text_of(artifact, step.abort, warner(step))
     return artifact
 
 

@@ -182,6 +182,15 @@ def test_a_photo_is_extracted_from(run, tmp_path):
     assert found == [{"invoice": "A17", "total": "90.50", "source": "a.png", "page": 1}]
 
 
+def test_a_step_says_what_it_guessed_of_a_file(client, provider, tmp_path):
+    (tmp_path / "a.txt").write_bytes("Café crème".encode("cp1252"))
+    provider.on("default", lambda request: request.prompt)
+    run = client.submit(Workflow("text", [summary()]), {"text": File(tmp_path / "a.txt")})
+    assert run.result(120) == "Café crème"
+    [warning] = [event.data["message"] for event in run.events() if event.type == "warning"]
+    assert '"a.txt"' in warning and "1252" in warning
+
+
 def test_a_file_inside_a_text_is_refused_by_a_task_that_cannot_open_it(run, provider, tmp_path):
     (tmp_path / "a.txt").write_text("Total: 9")
     text = "Read {{ inputs.text }}"

@@ -11,6 +11,7 @@ from stretto_memory.values import artifacts_in
 from stretto_workers.pools.prompt.unopened import refuse_unopened
 from stretto_workers.pools.prompt.window import pieces, tokens_in
 from stretto_workers.step.step import Step
+from stretto_workers.step.warning import warner
 
 _OVERLAP = 5  # a piece repeats about a fifth of the one before
 _TABLE = re.compile(r"^(\|.*\n\|[ :|-]+\n)((?:\|.*(?:\n|$))+)", re.MULTILINE)
@@ -127,9 +128,9 @@ def _passages(step: Step, value: Any, path: str, source: str | None = None) -> I
 def _opened(step: Step, file: Artifact, path: str) -> Iterator[Passage]:
     source = file.name or file.namespace
     if file.mime in loaders.RECORDS:  # so the rows of a table keep their column names in every piece
-        yield from _passages(step, loaders.load(file, step.abort, step.log.warning), path, source)
+        yield from _passages(step, loaders.load(file, step.abort, warner(step)), path, source)
         return
-    for place, part in enumerate(loaders.document_of(file, step.abort, step.log.warning).parts):
+    for place, part in enumerate(loaders.document_of(file, step.abort, warner(step)).parts):
         yield Passage(
             chunks.outline(part.text, "" if place else path), source, part.page, not place or bool(part.sheet)
         )

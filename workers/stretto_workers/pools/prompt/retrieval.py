@@ -16,6 +16,7 @@ from stretto_workers.pools.prompt.replies import ask_text
 from stretto_workers.pools.prompt.window import SMALLEST_PIECE, pieces, tokens_in, window_of
 from stretto_workers.step.registry import executes
 from stretto_workers.step.step import Step
+from stretto_workers.step.warning import warner
 
 Hits = list[dict[str, Any]]
 
@@ -36,7 +37,7 @@ def load_files(task: FileLoaderTask, step: Step) -> Any:
                 f'"{label}" is a {type(file).__name__}, not a file. A worker opens no path: '
                 "pass File(path) in the run's inputs, or -i name=@path on the command line."
             )
-    loaded = {label: loaders.load(file, step.abort, step.log.warning) for label, file in files.items()}
+    loaded = {label: loaders.load(file, step.abort, warner(step)) for label, file in files.items()}
     if task.off_prompt and not task.on_after_run:
         return step.memory.keep(loaded, name=f"{task.id}.json")  # still files, so embedded once for all runs
     return loaded
