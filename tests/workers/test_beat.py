@@ -100,6 +100,7 @@ def test_intervals_are_counted_from_the_epoch():
         ({"every": float("inf")}, "1 or more"),
         ({"every": 5, "timezone": "Europe/Berln"}, 'Did you mean "Europe/Berlin"'),
         ({"every": 5, "structure": "absent.yaml"}, "cannot read absent.yaml"),
+        ({"every": 5, "lock": ""}, "`lock` is printable text"),
         ({"every": 5, "inputs": {}, "args": []}, "whom"),
     ],
 )
@@ -142,6 +143,14 @@ def test_a_new_schedule_waits_and_missed_ticks_make_one_run_that_never_repeats(c
     cluster.services.ledger.deletion.erase(started[latest])  # as `retention` does
     restart()
     assert ticks(cluster, "yearly") == {}
+
+
+def test_a_scheduled_run_has_its_tenant_tags_and_lock(cluster, client):
+    cluster.redis.zadd(keys.TICKS, {"owned 0 0 1 1 * UTC": time.time() - 2 * YEAR})
+    owned = job("owned", cron="@yearly", tenant="acme", tags={"team": "ops"}, lock="report")
+    owned.serve(client, cluster.services.ledger.schedules)
+    [run] = client.runs(tenant="acme")
+    assert (run.tags, run.lock) == ({"team": "ops"}, "report")
 
 
 def test_a_tick_that_is_refused_stays_due(cluster, client):

@@ -107,7 +107,7 @@ def test_a_signal_that_was_never_read_is_reported_and_not_taken_for_delivered(cl
 
 
 def test_a_flow_that_waits_for_signals_outlasts_max_steps(client):
-    again = BranchTask("again", choose="{{ task_outputs.next }}", options=["next", "last"])
+    again = BranchTask("again", choose="{{ task_outputs.next }}", options=["next", "last"], pool="prompt")
     run = client.submit(
         Flow("loop", [SignalTask("next", next="again"), again, SignalTask("last")], max_steps=3)
     )
