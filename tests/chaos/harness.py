@@ -17,7 +17,7 @@ from stretto.ledger.lines.places import lock_line
 from stretto.ledger.runs.moves import StillEnding
 from stretto.ledger.runs.statuses import LIVE_STATUSES
 from stretto.ledger.schema import keys
-from tests.chaos import effects, programs
+from tests.chaos import effects, programs, talks
 from tests.chaos.effects import token, tokens
 from tests.chaos.faults import Faults
 from tests.chaos.graphs import KINDS, Maker
@@ -48,10 +48,12 @@ def run_chaos(
     until=(),
     storm=Faults,
     settings=None,
+    talkers=0,
 ):
     """Raises AssertionError if a promise is broken, and otherwise gives counts of what happened.
 
     It goes on past `graphs` until each fault in `until` has struck. `without` cuts out "fence" or "reaper".
+    Beside the graphs, each of the `talkers` holds one conversation after another.
     """
     trace = Path(home) / "trace"
     env = {
@@ -64,7 +66,13 @@ def run_chaos(
     settings = {**brisk, "retries": 100, "max_crashes": 100, **(settings or {})}
     with (
         BatchProvider() as provider,
-        Cluster(home, [effects, programs], env, models=aliases(provider, "batched"), **settings) as cluster,
+        Cluster(
+            home,
+            [effects, programs, talks],
+            env,
+            models=aliases(provider, "batched") | talks.models(provider),
+            **settings,
+        ) as cluster,
         contextlib.ExitStack() as closing,
     ):
         trace.touch()
@@ -76,7 +84,8 @@ def run_chaos(
         maker, finished = Maker(random.Random(seed), seconds, kinds, 0.15 * ("mixed" in faults)), []
         people = People(seed)
         cluster.client.tenants.set("capped", max_runs=2)
-        with storm.raging():
+        talking = talks.Talks(cluster, provider, storm, seed, patience)
+        with storm.raging(), talking.going(talkers):
             going, resumed = {}, set()
             while (more := len(finished) + len(going) < graphs or set(until) - set(storm.counts)) or going:
                 if more and len(going) < AT_ONCE:
@@ -97,6 +106,7 @@ def run_chaos(
         lines = trace.read_text().splitlines()
         counts = storm.counts + people.audit(lines) + _audit(cluster, finished, lines, storm.histories)
         counts.update(programs.audit(trace))
+        counts.update(talking.counts)
         counts.update(programs.audit_order(trace, resumed))
         counts.update(_audit_locks(cluster, finished))
         counts.update(_audit_bulk(cluster, provider, finished, lines))
@@ -273,6 +283,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
-        happened = run_chaos(folder, options.graphs, options.seed, without=options.without)
+        happened = run_chaos(folder, options.graphs, options.seed, without=options.without, talkers=2)
     print(f"Every promise held, in {time.monotonic() - started:.0f} s:")
     print(*(f"{count:8} {what}" for what, count in sorted(happened.items())), sep="\n")

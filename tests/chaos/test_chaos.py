@@ -39,6 +39,16 @@ def test_collected_failures_on_end_and_batches_hold_while_everything_fails(tmp_p
     assert all(counts[what] for what in ("failures_lived_with", "on_end", "batches", "batched"))
 
 
+def test_compaction_handoffs_and_steering_hold_while_everything_fails(tmp_path):
+    until = ["kill", "freeze", "redis", "half_open"]
+    counts = run_chaos(
+        tmp_path, graphs=2, seed=11, kinds=["code"], size=1, seconds=[0.5], until=until, talkers=4
+    )
+    assert all(
+        counts[what] for what in ("conversations", "compactions", "handoffs", "messages_heard", "steered")
+    )
+
+
 def test_without_the_fence_a_frozen_worker_commits_over_its_successor(tmp_path):
     with pytest.raises(AssertionError, match="a stale attempt committed"):
         run_chaos(tmp_path, 6, 1, ["freeze"], without="fence", seconds=[3.5], kinds=["code"], size=2)

@@ -25,6 +25,7 @@ def cluster(request, provider, tmp_path_factory):
     models["trusted"]["trusted"] = True
     models["plain"]["native_tools"] = False
     models["threads"]["api"] = "responses"
+    models["unknown"] = aliases(provider, "unknown")["unknown"]
     models["wide"] = aliases(provider, "wide", context_window=32_000)["wide"]
     with Cluster(tmp_path_factory.mktemp("home"), [request.module], models=models) as running:
         running.worker("prompt", "other")
@@ -104,6 +105,12 @@ def test_one_result_larger_than_the_window_is_shortened_and_can_be_read(client, 
     )
     assert json.loads(client.run(reader(2), timeout=60))["text"][:500] == page(3, 50_000)[24_000:24_500]
     assert max(tokens(request.body) for request in requests) <= WINDOW
+
+
+def test_a_window_that_is_only_assumed_does_not_shorten_the_newest_result(client, provider):
+    requests = script(provider, calls("read_page", number=3, size=300_000), "Read.", model="unknown")
+    run = client.submit(reader(2, model="unknown"))
+    assert (run.result(60), told(requests[1]), events(run, "compacted")) == ("Read.", [page(3, 300_000)], [])
 
 
 def test_without_compaction_the_step_fails(client, provider):

@@ -64,6 +64,11 @@ class View:
         shortened = any(turn is not stored[position] for position, turn in self._turns)
         return bool(progress.moved or progress.left_out or self.summary.turns or shortened)
 
+    @property
+    def has_older(self) -> bool:
+        """Whether there is anything before the newest round."""
+        return bool(self._turns) or len(_rounds(self._progress.messages)) > 1
+
     def earlier(self, native: bool) -> tuple[Message, ...]:
         """The conversation before this step."""
         if native not in self._earlier:
@@ -86,8 +91,11 @@ class View:
     def size(self) -> int:
         return self.scale.of([*self.earlier(True), *self.own()])
 
-    def compact(self, room: int, alias: str) -> None:
-        """Bring all but the task's input well within `room` tokens. `alias` writes the summaries."""
+    def compact(self, room: int, most: float, alias: str) -> None:
+        """Bring all but the task's input well within `room` tokens. `alias` writes the summaries.
+
+        The newest round stays whole unless that leaves more than `most`.
+        """
         progress, weigh = self._progress, self.scale.of
         rounds = _rounds(progress.messages)
         sizes = itertools.accumulate(map(weigh, reversed(rounds)))
@@ -99,13 +107,13 @@ class View:
             self._fold_turns(room // 5, room, alias)
         if weigh(older) > room // 4:
             self._fold_rounds(len(older), room, alias)
-        if self.size() > room and (results := [each for each in latest if each.role == "tool"]):
+        if self.size() > most and (results := [each for each in latest if each.role == "tool"]):
             share = (9 * room // 10 - self.size() + weigh(results)) // len(results) - 3 * PREVIEW_TOKENS
             latest = [self._moved(each, max(share, PREVIEW_TOKENS)) for each in latest]
             progress.messages = (*progress.messages[: -len(latest)], *latest)
-        if self.size() > room and self._turns:
+        if self.size() > most and self._turns:
             self._fold_turns(0, room, alias)
-        if self.size() > room and progress.messages:
+        if self.size() > most and progress.messages:
             self._fold_rounds(len(progress.messages), room, alias)
         progress.messages = without_reasoning(progress.messages, progress.calls)
         self.scale = Scale()

@@ -1,6 +1,7 @@
 """What a task has said to its model so far, and how the next request is sent."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
@@ -122,15 +123,13 @@ class Dialogue:
 
     def hand_over(self, agent: str) -> NoReturn:
         step, progress = self.step, self.progress
-        key = f"handoff {progress.rounds}"
-        if not step.journal.get(key):
-            self.draft("to", Turn(agent=agent))
-            names = {"from": progress.agent or step.graph.structure.name, "to": agent}
-            step.journal.write({key: Marked(True)}, ("handoff", step.event_data(**names)))
+        self.draft("to", Turn(agent=agent))
+        event = step.event_data(**{"from": progress.agent or step.graph.structure.name, "to": agent})
         progress.messages = without_reasoning(progress.messages, progress.calls)
         progress.agent, progress.room, progress.refused = agent, None, None
         progress.repairs, progress.insist, progress.unforced = 0, False, False
         self._take_over()
+        self._checkpoint(("handoff", event))
         raise Rearranged
 
     def ask(self, request: ChatRequest, prose: bool) -> Message:
@@ -187,6 +186,13 @@ class Dialogue:
         fixed = self.view.scale.of_request(replace(request, messages=(self._input,)))
         return fixed, self.progress.room or max(self.window.room - fixed, self.window.room // 3)
 
+    def _most(self, fixed: int, room: int) -> float:
+        """Past how many tokens even the newest results are shortened. A window that is only assumed has none."""
+        if self.progress.room:
+            return room
+        known = self.step.models.config(self.alias).context_window
+        return max(self.window.size - self.window.reply - fixed, room) if known else math.inf
+
     def _fit(self, request: ChatRequest) -> None:
         progress, journal = self.progress, self.step.journal
         size = self.view.scale.of_request(request)
@@ -198,7 +204,8 @@ class Dialogue:
                 f"{self.window.size:,}. Remove `compact=False`, or raise the alias's `context_window`."
             )
         due = self._summariser and progress.compacted <= progress.calls and journal.caught_up
-        if due and size > sum(self._room(request)):
+        fixed, room = self._room(request)
+        if due and size > fixed + room and (self.view.has_older or size > fixed + self._most(fixed, room)):
             self._compact(request, refused=False)
 
     def _compact(self, request: ChatRequest, refused: bool) -> NoReturn:
@@ -214,7 +221,7 @@ class Dialogue:
             if refused:
                 progress.refused = size
                 progress.room = room = max(2 * (size - fixed) // 3, 1)
-            self.view.compact(room, self._summariser or self.alias)
+            self.view.compact(room, self._most(fixed, room), self._summariser or self.alias)
             progress.compacted = progress.calls + 1
         progress.compactions += 1
         sizes = {"before": size, "after": fixed + self.view.size()}

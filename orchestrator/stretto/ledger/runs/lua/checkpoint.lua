@@ -4,6 +4,9 @@ if not holds(request.path, request.fence) then
   return reply({ outcome = 'stale' })
 end
 local data, keep, kept, dropped = key .. PART.DATA, {}, {}, { journal_slot(0) }
+if redis.call('HGET', data, request.fields[#request.fields]) == ARGV[#ARGV] then
+  return reply({ outcome = 'ok' }) -- our reply was lost
+end
 for _, field in ipairs(request.keep) do
   keep[field] = true
 end
