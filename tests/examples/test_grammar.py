@@ -21,6 +21,7 @@ def test_the_chat_agent_reads_its_sub_agents_result_through_memory(client, provi
     assert [CORRECTED.encode() in request.body for request in requests] == [False, False, False, True, False]
 
     client.run(grammar.chat, {"user": "ana"}, ["Thanks."])
-    asked, *rest = said(requests[-1])[1:]
-    assert asked.startswith(f"Correct: {wrong}") and rest == ["He and I.", "Thanks."]
-    assert "artifact_namespace" in asked and CORRECTED not in asked  # the conversation keeps only the handle
+    shown = said(requests[-1])
+    assert (shown[1], shown[-2:]) == (f"Correct: {wrong}", ["He and I.", "Thanks."])
+    handle = requests[-1].tool_results[0]
+    assert "artifact_namespace" in handle and CORRECTED.encode() not in requests[-1].body

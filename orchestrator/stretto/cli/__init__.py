@@ -6,6 +6,7 @@ import sys
 import click
 
 from stretto.cli import (
+    agents,
     bulk,
     decisions,
     definitions,
@@ -35,6 +36,7 @@ def stretto(config: str | None) -> None:
 
 
 for module in (
+    agents,
     bulk,
     decisions,
     definitions,
