@@ -66,7 +66,7 @@ class PydanticAIClient:
         cause: BaseException | None = error
         while cause and not isinstance(cause, StrettoError):  # an SDK may have wrapped the transport's
             cause = cause.__cause__
-        if cause:
+        if isinstance(cause, StrettoError):
             return cause
         if isinstance(error, exceptions.ModelConnectionError) and not hasattr(error, "status_code"):
             return lost_connection(self.who, error.phase, error.phase not in ("pool", "connect"), begun=False)

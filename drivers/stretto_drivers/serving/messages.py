@@ -189,8 +189,10 @@ class Writer:
         if self._begun:
             return b""
         self._begun = True
-        empty = {"content": [], "stop_reason": None, "usage": {"input_tokens": 0, "output_tokens": 0}}
-        return _event("message_start", message=self._head | empty)
+        usage = {"input_tokens": 0, "output_tokens": 0}  # the last event has the counts
+        return _event(
+            "message_start", message=self._head | {"content": [], "stop_reason": None, "usage": usage}
+        )
 
 
 def _event(name: str, **fields: Any) -> bytes:
