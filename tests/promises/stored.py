@@ -51,11 +51,15 @@ def commands(redis):
             yield _READ[kind](redis, key)
 
 
-def restore(folder, cluster):
-    for line in (folder / "redis.jsonl").read_text().splitlines():
+def restore_redis(file, cluster):
+    for line in file.read_text().splitlines():
         cluster.redis.execute_command(
             *(w.encode("latin-1") if isinstance(w, str) else w for w in json.loads(line))
         )
+
+
+def restore(folder, cluster):
+    restore_redis(folder / "redis.jsonl", cluster)
     shutil.unpack_archive(folder / "home.tar.xz", cluster.home, filter="data")
 
 

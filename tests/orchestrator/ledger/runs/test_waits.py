@@ -113,7 +113,7 @@ def test_any_condition_wakes_the_step_and_the_others_stay_open(start, ledger):
     attempt = run.claim("a")
     assert [row.id for row in ledger.runs.questions(run.id)] == ["x"]
     ledger.waits.signal(run.id, "paid", "1", b"now")
-    assert ledger.waits.leave(attempt, 1, [question("x")]).ready, "it has missed the signal"
+    assert ledger.waits.leave(attempt, 1, [question("x")], 600).ready, "it has missed the signal"
     run.finish("a")
     assert ledger.runs.questions(run.id) == []
     assert run.events().count(("question", "a")) == 2

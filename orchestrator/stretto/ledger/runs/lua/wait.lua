@@ -44,7 +44,6 @@ end
 local function let_go()
   leave_index(path, step)
   step.paused = not request.error or nil -- coming back from a pause is no new attempt
-  step.due = request.delay and now + request.delay
   if request.children then
     step.children = request.children
     nest(path, step)
@@ -55,7 +54,11 @@ local function let_go()
   elseif step.paused and (step.notices or 0) > (request.seen or math.huge) then
     make_ready(path, step) -- something came while it was letting go
   else
+    step.due = request.delay and now + request.delay
     become(step, 'waiting', rest_of(step))
+    if step.watches and step.rests then -- it has got this far, and may live through any number of workers
+      step.crashes = nil
+    end
   end
   refill_lines(step)
 end
@@ -105,7 +108,6 @@ end
 if mode == 'leave' and step.state ~= 'ready' then
   let_go()
 elseif mode == 'stay' and (step.notices or 0) == request.seen then
-  step.crashes = nil -- it has got this far, and may live through any number of workers
   let_go()
 end
 set_alarm(path, step)
