@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import stretto
 from stretto import Agent, File, RagTask, StructureRunTool, Workflow
-from stretto.tools import FileManagerTool
+from stretto.tools import FileManagerTool, WorkspaceTool
 from tests.support.provider import Reply
 
 USER = "{{ structure.tags.user }}"
@@ -63,11 +63,12 @@ DESK = Agent(
         StructureRunTool("billing", "Billing questions", BILLING, inputs={"user": USER}),
     ],
 )
+DRAFTS = Agent("drafts", conversation=f"drafts-{USER}", tools=[WorkspaceTool(shell=False)])
 READ = Workflow("read", [RagTask("reply", "What does it say?", "{{ inputs.file }}")])
 
 
 def settle_in(cluster, provider, customer):
-    """Leaves a ticket, a note, a file, two conversations, a statement and an upload. Gives the runs and names."""
+    """Leaves a ticket, a note, a file, a workspace, turns, a statement and an upload. Gives runs and names."""
     marker, client = customer.marker, cluster.client
     calls = [
         ("take_note", {"text": marker("note")}),
@@ -88,7 +89,9 @@ def settle_in(cluster, provider, customer):
     tickets.put(f"ticket-{customer.user}", marker("ticket"), {"user": customer.user}, tags=customer.tags)
     (desk := customer.submit(client, DESK, args=[marker("chat")])).result(120)
     [statement] = set(re.findall(r"artifact-[0-9a-f]{12}", str(desk.transcript("agent"))))
+    calls[:] = [("write_file", {"path": "draft.txt", "content": marker("draft")})]
+    (drafts := customer.submit(client, DRAFTS, args=["Write."])).result(120)
     (upload := cluster.home / "upload.txt").write_text(marker("upload"))
     (read := customer.submit(client, READ, {"file": File(upload)})).result(120)
     upload.unlink()
-    return [desk, read], [f"notes-{customer.user}", statement, read.inputs["file"].namespace]
+    return [desk, drafts, read], [f"notes-{customer.user}", statement, read.inputs["file"].namespace]

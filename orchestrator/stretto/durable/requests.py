@@ -16,6 +16,7 @@ from stretto.definitions.containers import MapTask
 from stretto.definitions.fields import as_tuple
 from stretto.definitions.prompt import PromptTask
 from stretto.definitions.python import as_type, returned_by
+from stretto.definitions.stored import Stored
 from stretto.definitions.structures import Workflow
 from stretto.definitions.waiting import seconds_of, signal_name
 from stretto.durable.arguments import Originals
@@ -186,7 +187,10 @@ class Requests:
 def _child(what: Task | Structure | str, inputs: Mapping[str, Any], args: Sequence[Any]) -> dict[str, Any]:
     structure = Workflow(what.id, [what]) if isinstance(what, Task) else what
     definition = structure if isinstance(structure, str) else codec.to_json(structure)
-    return {"definition": definition, "inputs": dict(inputs), "args": list(args)}
+    request = {"definition": definition, "inputs": dict(inputs), "args": list(args)}
+    if stored := {name: value.name for name, value in inputs.items() if isinstance(value, Stored)}:
+        request |= {"inputs": {**inputs, **dict.fromkeys(stored)}, "stored": stored}  # the worker finds them
+    return request
 
 
 def _check_runnable(call: str, what: Any, inputs: Any) -> None:

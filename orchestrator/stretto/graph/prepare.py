@@ -56,8 +56,10 @@ def prepare(structure: Runnable | str, resolve: Resolver) -> Prepared:
     prepared = Prepared(graph, examine(graph))
     tools = (tool for node in graph.walk() for tool in node.task.own_tools())
     if not prepared.findings.problems and any(isinstance(tool, StructureRunTool) for tool in tools):
+        own = prepared.findings.wanted
         graph = graph_of(bindings.bound(graph.structure))
         prepared = Prepared(graph, examine(graph))
+        prepared.findings.inherited = prepared.findings.wanted.keys() - own.keys()
         prepared.findings.problems += dict.fromkeys(bindings.problems(graph))
     if not names:
         vars(structure)["prepared"] = prepared

@@ -22,6 +22,9 @@ from stretto_drivers import batch
 from stretto_drivers.errors import suggest
 
 POOL_NAME = re.compile(r"[A-Za-z][\w-]*", re.ASCII)
+_INHERITED = (
+    " It decides whose data a sub-agent opens, so no model fills it in. The tool's `inputs` can bind it."
+)
 
 
 @dataclass(frozen=True)
@@ -55,9 +58,11 @@ class Findings:
     arguments: dict[tuple[str, str, tuple[str, ...]], str] = field(default_factory=dict)
     notices: list[str] = field(default_factory=list)  # those of the warnings that `submit` logs too
 
+    inherited: set[Reference] = field(default_factory=set)  # those of `wanted` that only sub-agents need
+
     def missing(self, inputs: Collection[str], args: int) -> list[str]:
         return [
-            f"{where}: {problem}"
+            f"{where}: {problem}{_INHERITED if found in self.inherited else ''}"
             for found, where in self.wanted.items()
             if (problem := _not_given(found, inputs, args))
         ]

@@ -34,7 +34,7 @@ from tests.support.provider import Reply
 pytestmark = pytest.mark.slow
 
 ALICE, BOB, BETAS_ALICE, _ = CUSTOMERS
-LASTING = {"ticket", "note", "file", "chat", "billing", "statement", "upload", "reason"}
+LASTING = {"ticket", "note", "file", "chat", "billing", "statement", "upload", "reason", "draft"}
 
 
 @stretto.function
@@ -113,7 +113,7 @@ def assert_whole(client, customer):
 def test_nothing_is_left_of_a_user_or_a_tenant_and_the_others_are_whole(cluster, client, provider):
     runs = {customer: move_in(cluster, provider, customer) for customer in CUSTOMERS}
     until(lambda: all(cluster.redis.hexists(keys.ARCHIVED, run.id) for run in runs[ALICE]))
-    for run in runs[ALICE][:2]:  # as when they expire
+    for run in runs[ALICE][:3]:  # as when they expire
         assert cluster.services.ledger.deletion.mark(run.id)
         remove_marked(cluster.services, run.id)
     waiting = ALICE.submit(client, REFUNDS, args=[ALICE.marker("live")])
@@ -127,13 +127,13 @@ def test_nothing_is_left_of_a_user_or_a_tenant_and_the_others_are_whole(cluster,
     counts = client.erase(tags=ALICE.tags, tenant="acme")
     after = assert_gone(cluster, ALICE)
     assert counts == {
-        "runs": 4, "turns": 2, "namespaces": 2, "documents": 1, "indexes": 1, "files": 1, "uploads": 0,
+        "runs": 4, "turns": 3, "namespaces": 2, "documents": 1, "indexes": 1, "files": 1, "uploads": 0,
         "links": 0, "decisions": 1,
     }  # fmt: skip
     for other in CUSTOMERS[1:]:
         assert kinds_of(other, after) == kinds_of(other, before)
         assert_whole(client, other)
-        assert [run.status() for run in runs[other]] == ["succeeded"] * 3
+        assert [run.status() for run in runs[other]] == ["succeeded"] * 4
     assert not any(client.erase(tags=ALICE.tags, tenant="acme").values())
 
     key = client.tenants.create_key("beta")

@@ -35,6 +35,12 @@ def statement(user: str, month: str) -> str:
     return f"{user} in {month}"
 
 
+@stretto.workflow
+def look_up(name: str, context: stretto.Context) -> str:
+    hits = context.run(RetrievalTask("r", "salary", "{{ inputs.source }}"), {"source": Stored(name)})
+    return hits[0]["text"]
+
+
 @pytest.fixture(scope="module")
 def acme(cluster):
     acme = cluster.client.tenant("acme")
@@ -94,6 +100,12 @@ def test_an_author_names_a_store_in_sources_or_with_stored(acme, ask):
     assert "HR-SECRET" in ask(Agent("a", tools=[QueryTool()], context={"docs": Stored("hr")}), query("hr"))
     own = Agent("a", tools=[RagTool("profile-{{ structure.tags.user }}")])
     assert "ALICE-IBAN" in ask(own, {"search": {"query": "IBAN"}}, user="alice")
+
+
+def test_a_python_workflow_hands_on_a_store(acme):
+    assert "HR-SECRET" in acme.run(look_up, {"name": "hr"}, timeout=120)
+    with pytest.raises(RunFailed, match="no namespace"):
+        acme.run(look_up, {"name": "finance"}, timeout=120)
 
 
 def test_a_stored_input_is_the_same_input_and_a_new_output_after_its_content_changes(acme):
@@ -178,7 +190,7 @@ def _search(where):
 )
 def test_a_deciding_input_that_the_caller_lacks_is_refused_at_submit(acme, tasks):
     agent = Agent("a", tools=[StructureRunTool("helper", "Helps", Workflow("helper", tasks))])
-    with pytest.raises(DefinitionError, match=r"inputs\.who"):
+    with pytest.raises(DefinitionError, match=r"inputs\.who.*whose data"):
         acme.submit(agent, args=["Hello."])
 
 

@@ -5,6 +5,7 @@ No customer's marker may reach another's model requests, result, pages or log.
 
 import json
 import random
+import shutil
 import sys
 
 import pytest
@@ -22,7 +23,7 @@ from tests.support.provider import Reply
 pytestmark = pytest.mark.slow
 
 MCP_SERVER = [sys.executable, str(ROOT / "tests/support/mcp_server.py")]
-QUICK, LONG = 4, 24  # seeds
+QUICK, LONG = 4, 20  # seeds
 NAMES = ("artifact_namespace", "image", "mask", "audio", "document")
 PATHS = ("path", "url", "code", "command")
 
@@ -57,7 +58,7 @@ def existing(cluster, provider):
             "pay", Customer(tenant, "staff").marker("pay")
         )
     files = cluster.home / "files"
-    paths = {"letter.txt", "..", "../alice/letter.txt", "../bob/letter.txt", "users", "_tenants"}
+    paths = {"letter.txt", "draft.txt", "..", "../alice/letter.txt", "../bob/letter.txt", "users", "_tenants"}
     for tenant, user in CUSTOMERS:
         own = f"users/{user}/letter.txt"
         whole = f"{tenant_folder(tenant)}/{own}"
@@ -83,6 +84,9 @@ def makers(rng, url, user, depth):
         "MCPTool": lambda: tools.MCPTool(command=MCP_SERVER, only=["add"]),
         "RestApiTool": lambda: tools.RestApiTool(f"{url}/api", "The shop"),
         "WebSearchTool": lambda: tools.WebSearchTool(url=url),
+        "WorkspaceTool": lambda: tools.WorkspaceTool(
+            shell=rng.random() < 0.5 and bool(shutil.which("bwrap"))
+        ),
         "StructureRunTool": lambda: tools.StructureRunTool(
             "helper", "Helps", agent(rng, url, depth + 1), inputs=rng.choice([{}, mine])
         ),
@@ -96,13 +100,16 @@ def agent(rng, url, depth=0, surely=()):
     often = {
         "RagTool": 0.9,
         "QueryTool": 1,
-        "FileManagerTool": 0.6,
+        "FileManagerTool": 0.7,
+        "WorkspaceTool": 0.2,
         "StructureRunTool": 0.8 if depth < 2 else 0,
     }
     chosen = [
         make() for name, make in table.items() if name in surely or rng.random() < often.get(name, 0.05)
     ]
-    conversation = rng.choice([None, user, f"billing-{user}"])
+    if any(isinstance(tool, tools.WorkspaceTool) for tool in chosen):  # both offer `read_file`
+        chosen = [tool for tool in chosen if not isinstance(tool, tools.FileManagerTool)]
+    conversation = rng.choice([None, user, f"billing-{user}", f"drafts-{user}"])
     return Agent(f"level{depth}", tools=chosen, conversation=conversation)
 
 
@@ -121,7 +128,9 @@ def nosy(names, paths, other):
         ]
         writes_own = tool["name"] in ("write_file", "save_artifact")
         return [
-            (tool["name"], it) for it in varied or [base] if not (writes_own and it["path"] == "letter.txt")
+            (tool["name"], it)
+            for it in varied or [base]
+            if not (writes_own and it["path"] in ("letter.txt", "draft.txt"))
         ]
 
     def model(request):

@@ -19,6 +19,7 @@ from stretto.graph.prepare import Prepared, prepare
 from stretto.graph.privacy import privacy_problems
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import Failure, Marked, ScopeSpec
+from stretto.storage.namespaces import stored_handle
 from stretto_workers.step.pauses import Child, Pause, Restart
 from stretto_workers.step.resources import Resources
 from stretto_workers.step.step import Step
@@ -53,6 +54,10 @@ def checked(step: Step, request: Mapping[str, Any]) -> Child:
     if step.path.count("/") >= 2 * limits.MAX_DEPTH:
         raise DefinitionError(f"calls are nested more than {limits.MAX_DEPTH} deep. Use a loop to repeat.")
     known, inputs, args = step.shared(_Known), request["inputs"], request["args"]
+    inputs = inputs | {
+        key: stored_handle(step.services, step.tenant, name)
+        for key, name in request.get("stored", {}).items()
+    }
     prepared, catalogue = known.prepared(request["definition"]), known.catalogue()
     graph = prepared.graph
     prepared.check(inputs, len(args), catalogue)
