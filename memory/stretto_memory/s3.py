@@ -2,6 +2,8 @@
 
 import functools
 import io
+import random
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -17,6 +19,12 @@ from stretto_memory.errors import NotInMemory
 
 _PARTS_IN_MEMORY = 3  # of 8 MiB each
 _PASSING_CODES = {"RequestTimeout", "SlowDown", "InternalError", "OperationAborted"}
+# GCS refuses the checksums that boto3 adds by default. TLS, or the signature without it, still covers each body.
+_NO_CHECKSUMS = {
+    "request_checksum_calculation": "when_required",
+    "response_checksum_validation": "when_required",
+}
+_REWRITE_PAUSES = (1.1, 1.5, 2.5)  # R2 and GCS take one write a second to a key
 _NETWORK_FAULTS = (
     exceptions.ConnectionError,
     exceptions.HTTPClientError,
@@ -35,15 +43,25 @@ class S3Store:
     @functools.cached_property
     def _client(self) -> Any:
         # The SDK keeps its few retries here: a client's upload has no ledger to try again for it.
-        config = Config(connect_timeout=5, max_pool_connections=64, retries={"mode": "standard"})
+        retries = {"mode": "standard"}
+        config = Config(connect_timeout=5, max_pool_connections=64, retries=retries, **_NO_CHECKSUMS)
         return boto3.Session().client("s3", config=config)
 
     def put(self, key: str, source: IO[bytes]) -> None:
         transfer = TransferConfig(max_concurrency=_PARTS_IN_MEMORY, preferred_transfer_client="classic")
         transfer.max_in_memory_upload_chunks = _PARTS_IN_MEMORY
         reader = SimpleNamespace(read=source.read)  # boto3 would close the caller's own stream
+        start = source.tell() if source.seekable() else None
         with self._faults(key):
-            self._client.upload_fileobj(reader, self.bucket, self._root + key, Config=transfer)
+            for pause in (*_REWRITE_PAUSES, None):
+                try:
+                    self._client.upload_fileobj(reader, self.bucket, self._root + key, Config=transfer)
+                    return
+                except exceptions.ClientError as error:
+                    if pause is None or start is None or _status(error) != 429:
+                        raise
+                    time.sleep(random.uniform(pause, 1.5 * pause))
+                    source.seek(start)
 
     def open(self, key: str) -> IO[bytes]:
         with self._faults(key):
@@ -71,7 +89,7 @@ class S3Store:
             yield
         except exceptions.ClientError as error:
             code = error.response.get("Error", {}).get("Code")
-            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+            status = _status(error)
             if code == "NoSuchKey":
                 raise NotInMemory(
                     f'"{key}" is not in {self.url}. Its run has expired, or it was stored elsewhere: '
@@ -92,6 +110,10 @@ class S3Store:
             raise ConfigError(
                 f"cannot use {self.url}: {error}. Check `blob_url`, the AWS credentials and the region."
             ) from None
+
+
+def _status(error: Any) -> int:
+    return int(error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
 
 
 class _Download(io.RawIOBase):

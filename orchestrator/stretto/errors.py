@@ -25,6 +25,10 @@ class ClusterError(StrettoError):
     """Redis or a local process could not be reached or started."""
 
 
+class Overloaded(StrettoError):
+    """The cluster, or the tenant's share of it, takes no more work just now. Nothing was started."""
+
+
 class RunDamaged(StrettoError):
     """A run's records cannot be read."""
 

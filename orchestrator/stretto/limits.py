@@ -7,6 +7,7 @@ MAX_ID_CHARS = 200
 MAX_DEFINITION_BYTES = 32 * 2**20
 MAX_RENDERED_CHARS = 32 * 2**20  # what one template may produce
 MAX_ANSWER_CHARS = 100_000
+MAX_KEY_CHARS = 1000  # of a submission or a signal
 MAX_TAGS = 16  # on one run
 MAX_TAG_NAME_CHARS = 64
 MAX_TAG_VALUE_CHARS = 256

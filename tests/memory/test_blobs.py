@@ -5,13 +5,15 @@ import random
 import time
 import uuid
 
+import boto3
 import pytest
+from botocore.exceptions import ClientError
 
 from stretto.cluster.redis_server import free_port
 from stretto_drivers.errors import ConfigError, PassingError
 from stretto_memory.blobs import open_blobs
 from stretto_memory.errors import NotInMemory
-from tests.support.s3 import s3_server
+from tests.support.s3 import BUCKET, s3_server, with_hosted_rules
 
 pytestmark = pytest.mark.slow
 
@@ -98,3 +100,18 @@ def test_a_server_that_dies_in_mid_download_is_a_passing_fault_and_never_a_short
             with pytest.raises(PassingError):
                 while stream.read(2**20):
                     pass
+
+
+def test_a_key_is_rewritten_and_a_large_blob_is_put_under_the_rules_of_r2_and_gcs(
+    server, tmp_path, monkeypatch
+):
+    with with_hosted_rules(server) as (hosted, refused):
+        blobs = open_blobs(point_at(hosted, monkeypatch), tmp_path)
+        for data in (b"one", b"two", bytes(9 * 2**20)):
+            blobs.put("a/head", io.BytesIO(data))
+            with blobs.open("a/head") as stream:
+                assert stream.read() == data
+        blobs.delete("a")
+        assert blobs.list("a") == {} and set(refused) <= {"TooManyRequests"}
+        with pytest.raises(ClientError, match="SignatureDoesNotMatch"):  # as boto3 comes
+            boto3.Session().client("s3").put_object(Bucket=BUCKET, Key="plain", Body=b"x")

@@ -100,8 +100,7 @@ class Cluster:
 
     def empty(self):
         """Removes all from Redis but its identity, without which the stores would be shut."""
-        kept = (keys.IDENTITY.encode(), keys.FORMAT.encode())
-        if names := [name for name in self.redis.keys("*") if name not in kept]:
+        if names := [name for name in self.redis.keys("*") if name != keys.IDENTITY.encode()]:
             self.redis.unlink(*names)
 
     def logs(self):

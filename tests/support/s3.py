@@ -1,10 +1,14 @@
 """A real S3 server on loopback: MinIO, from PATH or from the checkout's .tools."""
 
 import os
+import re
 import secrets
 import subprocess
+import threading
 import time
 from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,3 +72,55 @@ def _make_bucket(address, secret, process, log):
             except (BotoCoreError, ClientError):
                 assert process.poll() is None and time.monotonic() < deadline, log.read_text()
                 time.sleep(0.1)
+
+
+class _Strict(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def answer(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if any(re.match(r"x-amz-(sdk-)?checksum|x-amz-trailer", name.lower()) for name in self.headers):
+            return self.refuse(403, "SignatureDoesNotMatch")
+        if self.command == "PUT" and "?" not in self.path:
+            with self.server.lock:
+                if time.monotonic() - self.server.written.get(self.path, -1) < 1:
+                    return self.refuse(429, "TooManyRequests")
+                self.server.written[self.path] = time.monotonic()
+        with closing(HTTPConnection(self.server.behind)) as connection:
+            headers = {name: value for name, value in self.headers.items() if name != "Expect"}
+            connection.request(self.command, self.path, body, headers)
+            reply = connection.getresponse()
+            return self.send(reply.status, reply.read(), {"ETag": reply.headers.get("ETag", "")})
+
+    do_GET = do_PUT = do_POST = do_DELETE = answer
+
+    def refuse(self, status, code):
+        self.server.refused.append(code)
+        self.send(status, f"<Error><Code>{code}</Code></Error>".encode(), {})
+
+    def send(self, status, body, headers):
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def with_hosted_rules(s3):
+    """A stand-in for R2 and GCS, in front of `s3`: one write a second to a key, and none of AWS's checksums.
+
+    Gives an `S3` for it, and the list of the codes with which it refuses requests.
+    """
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Strict) as server:
+        server.behind = s3.environment["AWS_ENDPOINT_URL_S3"].removeprefix("http://")
+        server.written, server.refused, server.lock = {}, [], threading.Lock()
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        address = {"AWS_ENDPOINT_URL_S3": f"http://127.0.0.1:{server.server_port}"}
+        try:
+            yield s3._replace(environment=s3.environment | address), server.refused
+        finally:
+            server.shutdown()

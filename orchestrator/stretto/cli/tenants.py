@@ -61,6 +61,8 @@ def _row(tenant: Tenant, usage: Usage) -> list[object]:
 @click.option("--budget-tokens", "tokens", type=_OrNone(click.INT), help="Cap its tokens in each period.")
 @click.option("--period", type=click.Choice(["day", "month", "none"]), help="In UTC. With none, all time.")
 @click.option("--max-runs", type=_OrNone(click.INT), help="Cap its runs that work at once.")
+@click.option("--max-queued", type=_OrNone(click.INT), help="Cap its runs that wait to start.")
+@click.option("--max-slots", type=_OrNone(click.INT), help="Cap its steps that execute at once.")
 @click.option("--weight", type=float, help="Its share of a pool that others want too.")
 @local_option
 def change(tenant: str, local: bool, **options: Any) -> None:

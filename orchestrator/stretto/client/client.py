@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, Unpack
@@ -99,7 +100,7 @@ class Client:
 
     def get(self, run_id: str | None = None, *, key: str | None = None, tenant: str | None = None) -> Run:
         """A run by its id, or by the `key` of its submission. With `tenant`, only a run of that tenant."""
-        runs, key, tenant = self._services.ledger.runs, checked_key(key), self._whose(tenant)
+        runs, key, tenant = self._services.ledger.runs, checked_key(key, math.inf), self._whose(tenant)
         if key is not None and run_id is None:
             run_id = runs.id_of(key, tenant)
         elif key is not None or not isinstance(run_id, str):

@@ -21,6 +21,7 @@ def send_message(
         raise SignalRefused(f"a message is text of 1 to {limits.MAX_ANSWER_CHARS:,} characters.")
     path = _agent(services, run_id, graph, task)
     message = Marked([text.encode(errors="replace").decode(), None]).dump(services.codec, run_id)
+    services.ledger.load.admit(len(message))
     outcome = services.ledger.mailboxes.send(
         run_id, path, checked_key(key) or secrets.token_hex(12), message
     ).outcome

@@ -56,9 +56,13 @@ def checked_lock(lock: object) -> str | None:
     )
 
 
-def checked_key(key: object) -> str | None:
+def checked_key(key: object, most: float = limits.MAX_KEY_CHARS) -> str | None:
     if key is None:
         return None
+    if len(str(key)) > most:
+        raise StrettoError(
+            f"`key` has {len(str(key)):,} characters, and the limit is {most:,}. Give its hash."
+        )
     if not (str(key) and str(key).isprintable()):  # an empty one would join unrelated runs
         raise StrettoError(
             f"`key` is {str(key)!r}. Give some printable text, such as an order's id, or None."

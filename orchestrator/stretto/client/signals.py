@@ -29,13 +29,15 @@ def send_signal(
     ledger, value = services.ledger, _as_json(value)
     if ledger.runs.data(run_id, [signal_mark(name, key)])[0] == b"":  # it has come, and been taken
         return
-    problems = [
-        misfit(value, schema) for schema in _listeners_schema(services, run_id, name) or _schemas(graph, name)
-    ]
+    awaited = _listeners_schema(services, run_id, name)
+    problems = [misfit(value, schema) for schema in awaited or _schemas(graph, name)]
     if all(problems):
         raise SignalRefused(f'the signal "{name}" does not fit its schema: {problems[0]}. It was not kept.')
     private = any(node.task.private for node in graph.walk())  # it is not known which task will take it
-    reply = ledger.waits.signal(run_id, name, key, Marked([value]).dump(services.codec, run_id), private)
+    data = Marked([value]).dump(services.codec, run_id)
+    if not awaited:  # one that is awaited helps a run to end
+        ledger.load.admit(len(data))
+    reply = ledger.waits.signal(run_id, name, key, data, private)
     if reply.outcome == "ended":
         status = ledger.runs.status(run_id)
         fix = "" if status == "succeeded" else " Resume it, and send the signal again."

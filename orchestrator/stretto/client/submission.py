@@ -17,7 +17,7 @@ from stretto.config import DEFAULT_RETENTION
 from stretto.definitions import imports, structures
 from stretto.definitions.base import Runnable, Structure
 from stretto.definitions.fields import as_tuple
-from stretto.errors import DefinitionError
+from stretto.errors import DefinitionError, Overloaded
 from stretto.files.uploads import upload
 from stretto.graph.catalogue import Catalogue
 from stretto.graph.compile import Graph
@@ -86,9 +86,13 @@ class Submitter:
         services.ledger.runs.remember(prepared.graph)
         whose = {"tenant": tenant, "tags": tags_of(meta)}
         booked = bookings(prepared.graph, given | {"structure": whose}, tenant)
-        started, ready = services.ledger.moves.start(
-            run_id, prepared.graph, data, meta, key, fingerprint, uploads.begun, booked
-        )
+        try:
+            started, ready = services.ledger.moves.start(
+                run_id, prepared.graph, data, meta, key, fingerprint, uploads.begun, booked
+            )
+        except Overloaded:  # or each refused try would leave its files for hours
+            uploads.delete(run_folder(run_id))
+            raise
         services.dispatcher.send(ready)
         if started != run_id:
             uploads.delete(run_folder(run_id))

@@ -32,6 +32,8 @@ class Tenant(msgspec.Struct, frozen=True):
     weight: float = 1
     working_runs: int = 0
     queued_runs: int = 0  # those that wait because of `max_runs`
+    max_queued: int | None = None
+    max_slots: int | None = None
 
 
 class Spending(msgspec.Struct, frozen=True):
@@ -55,6 +57,8 @@ class Tenants:
         budget: Budget | UnsetType | None = UNSET,
         period: Period | UnsetType | None = UNSET,
         max_runs: int | UnsetType | None = UNSET,
+        max_queued: int | UnsetType | None = UNSET,
+        max_slots: int | UnsetType | None = UNSET,
         weight: float | UnsetType = UNSET,
     ) -> None:
         """Change the settings that are given, for its runs under way too. None lifts a limit."""
@@ -65,12 +69,14 @@ class Tenants:
             if period not in ("day", "month", None):
                 raise StrettoError(f'`period` is "day", "month" or None, not {period!r:.100}.')
             changes["period"] = period or ""
-        if max_runs is not UNSET:
-            if max_runs is not None and (type(max_runs) is not int or max_runs < 0):
-                raise StrettoError(
-                    f"`max_runs` is a whole number, 0 or more, or None, not {max_runs!r:.100}."
-                )
-            changes["max_runs"] = "" if max_runs is None else str(max_runs)
+        caps = ("max_runs", max_runs, 0), ("max_queued", max_queued, 0), ("max_slots", max_slots, 1)
+        for name, cap, least in caps:
+            if cap is not UNSET:
+                if cap is not None and (type(cap) is not int or cap < least):
+                    raise StrettoError(
+                        f"`{name}` is a whole number, {least} or more, or None, not {cap!r:.100}."
+                    )
+                changes[name] = "" if cap is None else str(cap)
         if weight is not UNSET:
             most = limits.MAX_WEIGHT
             if type(weight) not in (int, float) or not 1 / most <= weight <= most:
@@ -83,7 +89,9 @@ class Tenants:
         name = named_tenant(tenant)
         stored = self._store.settings(name)
         given: dict[str, str] = {
-            field: stored[field] for field in ("period", "max_runs", "weight") if field in stored
+            field: stored[field]
+            for field in ("period", "max_runs", "max_queued", "max_slots", "weight")
+            if field in stored
         }
         working, queued = self._lines.sizes(runs_line(name))
         found = msgspec.convert(dict(given, name=name), Tenant, strict=False)

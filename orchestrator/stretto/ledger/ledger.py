@@ -3,6 +3,7 @@
 from stretto.ledger.accounts.accounts import Accounts
 from stretto.ledger.accounts.batches import Batches
 from stretto.ledger.accounts.links import Links
+from stretto.ledger.accounts.load import Load
 from stretto.ledger.accounts.tenants import TenantStore
 from stretto.ledger.archive.archive import Archive
 from stretto.ledger.archive.deletion import Deletion
@@ -51,6 +52,7 @@ class Ledger:
         self.deletion = Deletion(connection)
         self.moves = Moves(connection, self.archive)
         self.accounts = Accounts(connection)
+        self.load = Load(connection)
         listeners = Listeners(connection)
         self.runs = Runs(connection, codec, self.archive, listeners)
         self.waits = Waits(connection, self.moves)

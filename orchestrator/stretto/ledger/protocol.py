@@ -76,7 +76,7 @@ class Written(Result):
 
 
 class Started(Result):
-    outcome: Literal["ok", "conflict", "format", "swept", "stale"]
+    outcome: Literal["ok", "conflict", "format", "swept", "queued", "crowded", "full", "stale"]
     run: str = ""  # an earlier run's id, if the key was used before
 
 

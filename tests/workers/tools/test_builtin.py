@@ -196,6 +196,24 @@ def test_an_api_gets_the_path_query_body_and_secret_and_cannot_echo_the_secret(c
     assert parse_qs(request.query) == {"q": ["a&b=c"], "tag": ["1", "2"], "v": ["2"]}
 
 
+def test_a_post_that_a_crash_interrupts_is_sent_again_with_the_same_key(new_cluster, provider, site, cluster):
+    own = new_cluster(models=cluster.config.models, allowed_hosts=cluster.config.allowed_hosts, lease=2)
+    first, keys = own.worker("prompt"), []
+
+    def order(request):
+        keys.append(request.headers["Idempotency-Key"])
+        if len(keys) == 1:
+            own.kill(first)
+            own.worker("prompt", wait=False)
+        return {}
+
+    site.route("/ordered", order)
+    call = "call_api", {"method": "POST", "path": "ordered", "body": {"n": 1}}
+    for _ in range(2):
+        use(own.client, provider, [RestApiTool(site.url, "Shop", methods=["POST"])], call)
+    assert len(keys) == 3 and keys[0] == keys[1] != keys[2]
+
+
 @pytest.mark.parametrize(
     ("sent", "body"), [(b'\xef\xbb\xbf{"a": 1}', {"a": 1}), (rb'["cut \ud83d"]', ["cut \ud83d"])]
 )

@@ -44,9 +44,7 @@ def speak(task: TextToSpeechTask, step: Step) -> Artifact:
         def invoke(driver: SpeechDriver) -> Stored:
             reply = driver.speak(piece, dict(task.params), step.abort)
             ending = recordings.ending_of(io.BytesIO(reply.data))
-            return Stored(
-                step.keep_paid(lambda: step.store(reply.data, AUDIO_TYPES[ending])), ending, reply.used
-            )
+            return Stored(step.store(reply.data, AUDIO_TYPES[ending]), ending, reply.used)
 
         worst = chosen.worst(piece) if hasattr(chosen, "worst") else Metered(characters=len(piece))
         key = fingerprint(piece)

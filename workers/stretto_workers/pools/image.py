@@ -39,7 +39,7 @@ def draw(task: media.ImageTask, step: Step) -> Artifact:
     def invoke(driver: ImageDriver) -> Stored:
         reply = _able(driver, task).draw(request, step.abort)  # it may be a fallback's driver
         data, ending = pictures.deliver(reply.data, naming.ending)
-        return Stored(step.keep_paid(lambda: step.store(data, IMAGE_TYPES[ending])), ending, reply.used)
+        return Stored(step.store(data, IMAGE_TYPES[ending]), ending, reply.used)
 
     each = chosen.tokens_per_image
     words = len((request.prompt + request.negative_prompt).encode()) if each else 0

@@ -55,12 +55,18 @@ def chores(services: Services) -> list[Callable[[], float]]:
         services.ledger.identity.note()
         return 1
 
-    return [archive, expire, tidy, note]
+    def relieve() -> float:
+        if not services.ledger.load.is_filling():
+            return 1
+        archive_runs(services, hurry=True)
+        return 0.2
+
+    return [archive, expire, tidy, note, relieve]
 
 
-def archive_runs(services: Services) -> None:
+def archive_runs(services: Services, hurry: bool = False) -> None:
     config, archive, more = services.config, services.ledger.archive, True
-    age = min(config.archive_after, config.retention)
+    age = 0 if hurry else min(config.archive_after, config.retention)
     if not archive.has_due(age):
         return
 

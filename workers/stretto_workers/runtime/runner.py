@@ -199,7 +199,8 @@ class _Runner:
     def _commit(self, step: Step, output: Marked) -> tuple[ClaimRequest | None, Committed]:
         edges, cursor = self._edges(step)
         step.records |= step.transcript.take()
-        data = {**step.records, fields.output(step.path): output.dump(self.services.codec, step.run_id)}
+        stored = step.keep_paid(lambda: output.dump(self.services.codec, step.run_id))
+        data = {**step.records, fields.output(step.path): stored}
         if step.row.ending:  # it is no part of the outputs
             data = step.records
         carried = step.attempt not in self.detached

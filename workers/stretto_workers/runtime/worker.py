@@ -87,6 +87,7 @@ class Worker:
 
         return [
             self.announce,
+            self.tend_slots,
             self.leases.renew,
             self._hosting.listen,
             self.reaper.round,
@@ -103,6 +104,8 @@ class Worker:
         # Celery makes many short-lived cycles, and each full collection would walk all that is loaded.
         gc.freeze()
         gc.set_threshold(5000)
+        self.announce()
+        self.tend_slots(at_once=True)  # before it takes a step, or one tenant could take them all
         for chore in self.chores(consumer):
             threading.Thread(target=_repeat, args=(chore,), name=chore.__name__, daemon=True).start()
         heartbeat.start()
@@ -146,6 +149,10 @@ class Worker:
                 self.services.ledger.roster.announce(self._info, self._definitions, self.config.lease)
         self.resources.containers.expire()
         return self.config.lease / 4
+
+    def tend_slots(self, at_once: bool = False) -> float:
+        self.services.dispatcher.send(self.services.ledger.load.tend_slots(1, at_once))
+        return 1
 
 
 def _repeat(chore: Callable[[], float]) -> None:

@@ -10,12 +10,12 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from stretto.config import redact
-from stretto.errors import AnswerRefused, ClusterError, RunNotFound
+from stretto.errors import AnswerRefused, ClusterError, Overloaded, RunNotFound
 from stretto_drivers.errors import PassingError, StrettoError
 from stretto_drivers.serving.base import Untranslatable, error_body
 from stretto_memory.codec.json_data import to_json
 
-_STATUSES = {RunNotFound: 404, AnswerRefused: 409, Untranslatable: 400}
+_STATUSES = {RunNotFound: 404, AnswerRefused: 409, Overloaded: 429, Untranslatable: 400}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 
 

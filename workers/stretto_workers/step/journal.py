@@ -2,8 +2,10 @@
 
 import copy
 import hashlib
+import operator
 import threading
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -27,9 +29,14 @@ def fingerprint(*parts: Any) -> str:
 
 class Journal:
     def __init__(
-        self, services: Services, attempt: Attempt, along: Callable[[], dict[str, bytes]] = dict
+        self,
+        services: Services,
+        attempt: Attempt,
+        along: Callable[[], dict[str, bytes]] = dict,
+        save: Callable[[Callable[[], bytes]], bytes] = operator.call,
     ) -> None:
-        """`along` gives other fields of the run's data, which each write stores too."""
+        """`along` gives other fields of the run's data, which each write stores too. `save` retries."""
+        self._save = save
         self._along = along
         self._services = services
         self._attempt = attempt
@@ -121,7 +128,9 @@ class Journal:
     def dump(self, entries: Mapping[str, Marked]) -> dict[str, bytes]:
         """Entries as fields of the run's data, for a move that stores those."""
         codec, run_id = self._services.codec, self._attempt.run
-        return {self.field(key): entry.dump(codec, run_id) for key, entry in entries.items()}
+        return {
+            self.field(key): self._save(partial(entry.dump, codec, run_id)) for key, entry in entries.items()
+        }
 
     def discard_latest(self) -> None:
         """This thread's last entry was a reply of no use. A resumed run must ask again, not replay it."""

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, TypeVar
@@ -24,7 +23,7 @@ from stretto.ledger.schema.rows import Failure, Marked, QuestionRow, ScopeRow, S
 from stretto.templates import render as templates
 from stretto.views.withheld import is_withheld
 from stretto_drivers.abort import Abort
-from stretto_drivers.errors import Aborted, PassingError, StrettoError
+from stretto_drivers.errors import Aborted, StrettoError
 from stretto_memory import artifacts
 from stretto_memory.artifacts import Artifact
 from stretto_memory.errors import LimitExceeded
@@ -36,6 +35,7 @@ from stretto_workers.step.names import Names
 from stretto_workers.step.pauses import Child, Pause
 from stretto_workers.step.protocols import Memory, Models
 from stretto_workers.step.resources import Resources
+from stretto_workers.step.saving import Saver
 from stretto_workers.step.transcript import Transcript
 from stretto_workers.step.waits import STALE, Waits
 
@@ -75,8 +75,9 @@ class Step:
             self.task.asks and self.task.on_after_run
         )  # then an answer is kept only as the hook leaves it
         self.transcript = Transcript(resources, attempt, row.attempts, kept=not masked)
-        self.journal = Journal(self.services, attempt, self.transcript.take)
         self.abort = Abort()
+        self.keep_paid = Saver(resources, attempt, row.attempts, self.abort)
+        self.journal = Journal(self.services, attempt, self.transcript.take, self.keep_paid)
         self.waits = Waits(resources, attempt, self.task, row, self.abort)
         self.undone: list[str] = []  # the calls with which its function cleaned up, as it stopped
         self.idempotency_key = f"{self.run_id}:{self.path}" + (f"@{row.restarts}" if row.restarts else "")
@@ -163,33 +164,22 @@ class Step:
             text, field = templates.to_text(self.input), fields.shown_input(self.path)
             start, omitted = text[:SHOWN_CHARS].encode(errors="replace").decode(), len(text) - SHOWN_CHARS
             marked = Marked([start, omitted] if omitted > 0 else start, self.private or self.task.private)
-            self.records[field] = marked.dump(self.services.codec, self.run_id)
+            self.records[field] = self.keep_paid(lambda: marked.dump(self.services.codec, self.run_id))
             self.transcript.carry({field: self.records[field]})
 
     def store(self, content: bytes | IO[bytes], mime: str, name: str | None = None) -> Artifact:
         """Keep bytes for as long as the run is kept."""
         blobs, folder = self.services.blobs, artifacts.run_folder(self.run_id)
         private = self.private or self.task.private
-        artifact = artifacts.store(blobs, folder, content, mime, name=name, private=private)
+        artifact = self.keep_paid(
+            lambda: artifacts.store(blobs, folder, content, mime, name=name, private=private)
+        )
         self.seen.append(artifact)
         return artifact
 
     def kept_handle(self, stored: Mapping[str, Any]) -> Artifact:
         """The handle that has these `fields()`."""
         return Artifact(**stored, blobs=self.services.blobs)
-
-    def keep_paid(self, write: Callable[[], T]) -> T:
-        """Store what a model was paid for. A retry would pay again, so this waits here for the blob store."""
-        deadline, delay = time.monotonic() + self.config.outage_timeout, self.config.retry_delay
-        while True:
-            try:
-                return write()
-            except PassingError as error:
-                if time.monotonic() >= deadline:
-                    raise
-                self.emit("task_retrying", message=self.scrub(str(error)), delay=delay)
-                self.abort.sleep(delay)
-                delay = min(2 * delay, 16 * self.config.retry_delay)
 
     def event_data(self, **data: Any) -> dict[str, Any]:
         return data | {"attempt": self.row.attempts, "private": self.private or self.task.private or None}

@@ -18,6 +18,7 @@ from stretto_memory.decoding import decode
 from stretto_memory.loaders.documents import html_text
 from stretto_workers.pools.prompt import schemas
 from stretto_workers.step.actions import Action, parameters
+from stretto_workers.step.journal import fingerprint
 from stretto_workers.step.registry import executes
 from stretto_workers.step.step import Step
 from stretto_workers.tools import network
@@ -103,7 +104,9 @@ def rest_api(tool: RestApiTool, step: Step) -> list[Action]:
     def call(step: Step, arguments: dict[str, Any]) -> Any:
         client = network.client(config, tool.max_bytes, headers, event_hooks={"request": [confine]})
         url, method = _url(base, arguments["path"], arguments.get("query") or {}), arguments["method"]
-        response = fetch(step, tool.timeout, client, method, url, json=arguments.get("body"))
+        # A call that was in flight in a crash is sent again, and the API can tell by this.
+        once = {} if method in ("GET", "HEAD") else {"Idempotency-Key": fingerprint(step.idempotency_key)}
+        response = fetch(step, tool.timeout, client, method, url, json=arguments.get("body"), headers=once)
         if not response.is_success:
             reason = secrets.strike(_text(response)).strip()[:_SHOWN_CHARS] or response.reason_phrase
             raise StrettoError(f"the API answered {response.status_code}: {reason}")

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from stretto.ledger.accounts.load import Load
 from stretto.ledger.connection.connection import Connection
 from stretto.ledger.identity.identity import Identity
 from stretto.ledger.lines.places import runs_line
@@ -106,6 +107,7 @@ class TenantStore:
 
     def add_link(self, token: str, link: Link, key: str, seconds: int) -> None:
         stored = msgspec.json.encode(msgspec.structs.replace(link, maker=_digest(key)))
+        Load(self._connection).admit(len(stored))
         self._connection.confirmed(lambda redis: redis.set(keys.LINK + _digest(token), stored, ex=seconds))
 
     def link(self, token: str) -> Link | None:

@@ -32,7 +32,7 @@ FIRST_CONTACT_TIMEOUT = 2
 WARN_EVERY = 10  # seconds, while all work waits
 _TRANSIENT = ("BUSY ", "MISCONF ", "NOREPLICAS ")  # a long script, a full disk, too few replicas
 _DEMOTED = ("UNBLOCKED ", "WAIT cannot be used with replica", "Link with MASTER is down")
-_READING = frozenset({"list", "journal", "read_turns", "batch_wanted"})  # scripts that write nothing
+_READING = frozenset({"list", "load", "journal", "read_turns", "batch_wanted"})  # scripts that write nothing
 
 log = logging.getLogger("stretto")
 

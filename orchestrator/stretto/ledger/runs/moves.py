@@ -9,6 +9,7 @@ import msgspec
 from stretto.errors import RunNotFound
 from stretto.graph.compile import Graph
 from stretto.graph.rules import Cursor, Edge
+from stretto.ledger.accounts.load import overloaded
 from stretto.ledger.archive.archive import Archive
 from stretto.ledger.catalog.decisions import Decided
 from stretto.ledger.connection.connection import Connection, R
@@ -98,6 +99,7 @@ class Moves:
             "run": run_id,
             "format": keys.CURRENT_FORMAT,
             "key": key and keys.submission_key(key, meta.get("tenant")),
+            "tenant": meta.get("tenant", ""),
             "fingerprint": fingerprint,
             "uploaded": uploaded,
             "meta": _flat(
@@ -121,6 +123,8 @@ class Moves:
                 f'the key "{key}" belongs to run {reply.run}, which has another definition or other inputs. '
                 "Use a new key."
             )
+        if reply.outcome != "ok":
+            raise overloaded(reply.outcome)
         return reply.run, reply.ready
 
     def claim(self, run_id: str, request: ClaimRequest) -> Claimed:

@@ -47,6 +47,8 @@ TENANT_FIELDS = {
     "budget_tokens": "the cap on tokens for one period",
     "budget_dollars": "the cap on dollars for one period",
     "period": "day or month; without it, the budget is for all time",
+    "max_queued": "how many of its runs may wait to start",
+    "max_slots": "how many of its steps may execute at once",
     "max_runs": "how many of its runs may be working at once",
     "turn:": "+ kind of run:alias: the last turn that it took in that alias's line",
     "weight": "its share of a pool that others want too",

@@ -76,6 +76,13 @@ PLACES = "{stretto}:places:"  # + line: the members that have a place, with scor
 ROOMY = "{stretto}:roomy"  # the set of lines that may have a free place
 CACHE = "{stretto}:cache:"  # + digest + tenant: the member that has made that output
 
+# Load
+# + tenant, or nothing for runs with none: its runs that are in Redis. A tenant's has the score 0 until it starts.
+RESIDENT = "{stretto}:resident:"
+EXECUTING = "{stretto}:executing:"  # + tenant: a sorted set of "<pool> <member>" of its running steps
+CAPPED = "{stretto}:capped"  # a hash from a tenant to the queues in which it waits for a slot, as JSON
+POOL_SLOTS = "{stretto}:pool-slots"  # a hash from a pool to the slots of its live workers
+
 # Fair turns
 BACKLOGS = "{stretto}:backlogs"  # a hash from each queue that has held steps to the turn that it has reached
 TURNS = "{stretto}:turns:"  # + queue: the tenants that have steps held for it, by their next turn

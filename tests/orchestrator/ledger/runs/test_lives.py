@@ -53,7 +53,7 @@ def test_redis_holds_no_more_after_many_restarts_than_after_a_few(start, ledger,
 
 def test_state_is_bounded_and_outlasts_the_archive(start, ledger):
     run = start(ONE)
-    attempt, half = run.claim("a"), Marked("x" * (limits.MAX_STATE_BYTES // 2)).dump(ledger._codec, run.id)
+    attempt, half = run.claim("a"), Marked("x" * (limits.MAX_STATE_BYTES // 2)).dump(ledger.codec, run.id)
     changes = [{"a": half}, {"a": half}, {"b": half}, {"b": b"P\x02"}]
     assert [ledger.lives.set_state(attempt, each).outcome for each in changes] == ["ok", "ok", "large", "ok"]
     run.commit(attempt)

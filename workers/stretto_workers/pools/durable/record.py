@@ -43,7 +43,7 @@ class Record:
         while self._unwritten:
             keys = list(itertools.islice(self._unwritten, WRITTEN_AT_ONCE))
             page, last = entries.marked(self.entries, keys), len(keys) == len(self._unwritten)
-            self._step.keep_paid(lambda: self.journal.write(page, event if last else None))  # noqa: B023
+            self.journal.write(page, event if last else None)
             for key in keys:
                 del self._unwritten[key]
 

@@ -16,6 +16,7 @@ for part in pairs(request.sizes) do
 end
 redis.call('HSET', key, unpack(request.meta))
 redis.call('HSET', key, 'restored', request.version)
+redis.call('ZADD', KEY.RESIDENT .. (archived.tenant or ''), 1, run.id)
 redis.call('ZADD', KEY.FINISHED, archived.ended, run.id)
 redis.call('ZADD', KEY.UNARCHIVED, now + 1000, run.id) -- in case the resume never comes
 return reply({ outcome = 'ok' })

@@ -23,6 +23,11 @@ end
 if request.uploaded and redis.call('SISMEMBER', KEY.UPLOADING, run.id) == 0 then
   return reply({ outcome = 'swept' })
 end
+local refusal = not starter and overload(request.tenant) -- a run that has been accepted must be able to finish
+if refusal then
+  return reply({ outcome = refusal })
+end
+redis.call('ZADD', KEY.RESIDENT .. request.tenant, 0, run.id)
 if request.key then
   redis.call('HSET', KEY.KEYS, request.key, run.id)
   redis.call('HSET', key, 'key', request.key)

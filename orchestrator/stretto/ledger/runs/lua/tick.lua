@@ -80,6 +80,7 @@ if request.reap then
       return redis.call('ZADD', KEY.LEASES, vouched, member(path))
     end
     step.crashes, step.claim = (step.crashes or 0) + 1, nil
+    free_slot(path, step)
     count('recoveries')
     emit('task_recovered', path, { worker = step.worker })
     if halted(path, step) then

@@ -41,18 +41,27 @@ function offer(path, step, party, continues)
   local pool = step.skip and 'control' or step.pool
   local queue, tenant = turn_queue(pool, party), party.tenant or ''
   local reached, waiting = redis.call('HGET', KEY.BACKLOGS, queue), redis.call('ZCARD', KEY.DUE .. queue)
-  if not reached and continues and is_short(waiting + redis.call('ZCARD', KEY.DUE .. pool)) then
+  local free = not reached and not (party.tenant and capped_queues(tenant)[queue])
+  if free and continues and is_short(waiting + redis.call('ZCARD', KEY.DUE .. pool)) then
     return false
-  elseif not reached and is_short(waiting) then
+  elseif free and is_short(waiting) then
     publish(path, step, queue)
     return true
   end
+  hold_for_turn(path, step, party, queue)
+  await_turn(tenant, queue)
+  return true
+end
+
+function hold_for_turn(path, step, party, queue)
   -- A tenant's older runs finish before its newer ones start, but a wide run lets the others pass.
   local score = is_wide() and in_order(2 * party.priority - 1, now) or in_order(2 * party.priority, party.created)
-  hold(path, step, pool .. '.held', KEY.HELD .. queue .. ' ' .. tenant, score)
+  hold(path, step, queue:match('^(.*)%.') .. '.held', KEY.HELD .. queue .. ' ' .. (party.tenant or ''), score)
+end
+
+function await_turn(tenant, queue)
   redis.call('HSETNX', KEY.BACKLOGS, queue, 0)
-  redis.call('ZADD', KEY.TURNS .. queue, 'NX', reached or 0, tenant)
-  return true
+  redis.call('ZADD', KEY.TURNS .. queue, 'NX', redis.call('HGET', KEY.BACKLOGS, queue), tenant)
 end
 
 function release_held(entry, queue)
@@ -69,7 +78,7 @@ end
 -- Each step moves its tenant's next turn on by one over its weight. A tenant is dropped only when its turn finds
 -- it with nothing, so one that sends its steps one by one gets no more than its share.
 function refill(queue)
-  local at_hand, turns = run and run.id, KEY.TURNS .. queue
+  local at_hand, turns, released = run and run.id, KEY.TURNS .. queue, {}
   for _ = 1, 50 do
     local tenant, turn = unpack(redis.call('ZRANGE', turns, 0, 0, 'WITHSCORES'))
     if not tenant then
@@ -78,13 +87,16 @@ function refill(queue)
     elseif not is_short(redis.call('ZCARD', KEY.DUE .. queue)) then
       break
     end
-    local entry = redis.call('ZPOPMIN', KEY.HELD .. queue .. ' ' .. tenant)[1]
-    if entry then
-      release_held(entry, queue)
+    local backlog = KEY.HELD .. queue .. ' ' .. tenant
+    if redis.call('EXISTS', backlog) == 0 then
+      redis.call('ZREM', turns, tenant)
+    elseif is_at_cap(tenant, queue:match('^(.*)%.'), released[tenant] or 0) then
+      cap(tenant, queue)
+    else
+      release_held(redis.call('ZPOPMIN', backlog)[1], queue)
+      released[tenant] = (released[tenant] or 0) + 1
       redis.call('ZINCRBY', turns, 1 / weight_of(tenant), tenant)
       redis.call('HSET', KEY.BACKLOGS, queue, turn)
-    else
-      redis.call('ZREM', turns, tenant)
     end
   end
   if at_hand then

@@ -53,6 +53,7 @@ function stamp(parts)
 end
 
 function drop_keys(parts)
+  redis.call('ZREM', KEY.RESIDENT .. (redis.call('HGET', key, 'tenant') or ''), run.id)
   local names = { key }
   for n, part in ipairs(parts) do
     names[n + 1] = key .. ':' .. part

@@ -38,6 +38,9 @@ function relist(live)
   redis.call('HSET', key, 'listed', status)
   if ended then
     redis.call('ZADD', KEY.UNARCHIVED, ended, run.id)
+    if tenant then
+      redis.call('ZADD', KEY.RESIDENT .. tenant, 'XX', 1, run.id)
+    end
     if retention then
       redis.call('ZADD', KEY.EXPIRES, ended + retention, run.id)
     end

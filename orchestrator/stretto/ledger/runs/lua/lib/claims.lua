@@ -28,6 +28,11 @@ function claim(asked)
       return { outcome = 'dropped' }
     end
     leave_index(asked.path, edit('steps', asked.path))
+    local party = read('scopes', step.scope).party
+    if not take_slot(asked.path, step, party) then
+      hold_for_slot(asked.path, step, party)
+      return { outcome = 'dropped' }
+    end
     become(step, 'running')
     step.claim, step.fence = asked.token, (step.fence or 0) + 1
     step.worker, step.message, step.tolerant = asked.worker, asked.message, asked.tolerant or nil
@@ -37,7 +42,7 @@ function claim(asked)
     end
     step.paused, step.misfit = nil, nil
     redis.call('ZADD', KEY.LEASES, now + asked.lease, member(asked.path))
-    if step.queue ~= step.pool and read('scopes', step.scope).party then
+    if step.queue ~= step.pool and party then
       refill(step.queue)
     end
   elseif step.claim ~= asked.token then -- the same token again means that our reply was lost

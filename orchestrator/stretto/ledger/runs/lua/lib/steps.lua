@@ -31,6 +31,7 @@ function leave_index(path, step)
   if step.state == 'running' then
     redis.call('ZREM', KEY.LEASES, member(path))
     step.claim = nil
+    free_slot(path, step)
   elseif step.state == 'ready' then
     redis.call('ZREM', KEY.DUE .. step.queue, member(path))
     if step.held then

@@ -166,7 +166,8 @@ end
 function go_on(path, step)
   leave_index(path, step)
   local alive = step.host and tonumber(redis.call('ZSCORE', KEY.WORKERS, step.worker) or 0) > now
-  if alive and may_work(step, read('scopes', step.scope).party) then
+  local party = alive and read('scopes', step.scope).party
+  if alive and may_work(step, party) and take_slot(path, step, party) then
     become(step, 'running')
     step.paused = nil
     redis.call('ZADD', KEY.LEASES, now + step.lease, member(path))
