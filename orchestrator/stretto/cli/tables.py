@@ -79,8 +79,12 @@ def _document(path: Path, file: Artifact, sheet: str | None, warn: Warn) -> Sour
             )
         return Source(path, rows, dict(enumerate(rows)))
     with loaders.naming(file):
-        part = None if file.mime in loaders.TABLES else _sheet(path, document.parts, sheet, warn)
-        if not (layout := tables.table_of_cells(part.cells) if part else tables.table_of(document.text)):
+        if file.mime in loaders.TABLES:
+            part, layout = None, tables.table_of(document.text)
+        else:
+            part = _sheet(path, document.parts, sheet, warn)
+            layout = tables.table_of_cells(part.cells) if part else None
+        if not layout:
             return Source(path, [], {})
         texts, columns = tables.as_dicts(layout), tables.columns_of(layout)
     others = _not_data(layout)

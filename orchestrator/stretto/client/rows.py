@@ -1,7 +1,7 @@
 """A run that applies a structure to each row of a table. `client.map` and `stretto map` share it."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -117,6 +117,16 @@ def _is_file_name(text: str) -> bool:
     return "://" not in text and len(text.split()) < 4 and mime_of(text) != BINARY
 
 
+def _as_named(column: str, columns: Sequence[str], inputs: Collection[object]) -> str:
+    """The column "City" is the input "city", if no other column or input could be meant."""
+    alike = [
+        name
+        for name in {*columns, *(each for each in inputs if isinstance(each, str))} - {column}
+        if name.casefold() == column.casefold()
+    ]
+    return alike[0] if len(alike) == 1 and alike[0] not in columns and column not in inputs else column
+
+
 def _for_each_row(structure: Structure, columns: Sequence[str], given: Mapping[str, Any]) -> Task | Structure:
     """A row is the structure's `inputs` and its `args[0]`. One that is written for a map gets it as `item`."""
     graph = graph_of(structure)
@@ -125,8 +135,6 @@ def _for_each_row(structure: Structure, columns: Sequence[str], given: Mapping[s
         return structure
     if twice := given.keys() & set(columns):
         raise StrettoError(f'the input "{min(twice)}" is a column of the table too. Rename one.')
-    if missing := findings.missing([*columns, *given], 1):
-        raise DefinitionError([*missing, f"The table's columns are: {', '.join(columns)}."])
     references = [found for node in graph.walk() for found in node.own_references]
     named = {found.key for found in references if found.name == "inputs"}
     needed = {found.key for found in findings.wanted if found.name == "inputs"}
@@ -134,6 +142,9 @@ def _for_each_row(structure: Structure, columns: Sequence[str], given: Mapping[s
     if isinstance(structure, PythonWorkflow):  # it refuses an input that is no parameter
         named = {None} if structure.parameters is None else set(structure.parameters)
         needed, takes_args = set(structure.required), False
+    columns = [_as_named(name, columns, named - given.keys()) for name in columns]
+    if missing := findings.missing([*columns, *given], 1):
+        raise DefinitionError([*missing, f"The table's columns are: {', '.join(columns)}."])
     # A column's name is a person's text, so no template holds it.
     inputs = {name: f"{{{{ inputs['{_GIVEN}'][{n}] }}}}" for n, name in enumerate(given)}
     for n, name in enumerate(columns):

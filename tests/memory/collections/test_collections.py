@@ -1,5 +1,6 @@
 """Collections without workers, on every vector store. Set STRETTO_TEST_QDRANT_URL to add a server."""
 
+import json
 import os
 import threading
 from datetime import date
@@ -10,13 +11,14 @@ from qdrant_client import QdrantClient
 from stretto_drivers.errors import PassingError, StrettoError
 from stretto_memory.blobs import FolderStore
 from stretto_memory.collections import metadata as filters
-from stretto_memory.collections import reindexing
+from stretto_memory.collections import reindexing, words
 from stretto_memory.collections.collection import Access
 from stretto_memory.collections.indexing import Given
 from stretto_memory.errors import NotInMemory, Unreadable
 from stretto_memory.locks import file_locks
 from stretto_memory.memory import TaskMemory
 from stretto_memory.vectors import open_vectors
+from stretto_memory.vectors.base import Index, Point, point_id
 from stretto_memory.vectors.server import ServerStore
 from tests.memory.test_task_memory import Words
 from tests.support.documents import pdf
@@ -237,6 +239,28 @@ def test_one_put_writes_no_more_to_a_large_collection(tmp_path, file, monkeypatc
         docs.put({f"after {count}": "red door"})
         costs.append(sum(sizes))
     assert costs[1] < 1.5 * costs[0] and len(docs.stored.entries()) == 1602
+
+
+def test_a_collection_in_the_first_format_keeps_its_vectors_and_gains_ranges(docs, store, tmp_path):
+    about, folder = {"year": 2030}, tmp_path / "blobs" / docs.stored.catalog.folder
+    entry = {"version": "v", "digest": "d", "mime": "text/plain", "size": 8, "name": "a", "chunks": 1}
+    for key, record in {
+        "head": {"index": "old", "manifest": "m", "model": "words", "dimensions": 256, "chunks": 1},
+        "manifests/m/entries": {"entries": {"a": entry | {"metadata": about}}},
+    }.items():
+        (folder / key).parent.mkdir(parents=True, exist_ok=True)
+        (folder / key).write_text(json.dumps(record | {"format": 1}))
+    payload = {"text": "red door", "source": "a", "version": "v", "metadata": about, "position": 0}
+    point = Point(
+        point_id("v", 0), docs.embedder.vector("red door"), payload | {"page": None, "heading": None}
+    )
+    store.add(
+        Index("old", "words", 256, True, True), [point._replace(sparse=words.document_vector("red door"))]
+    )
+    assert docs.found("door", year={"gt": 2029}) == ["a"]
+    docs.put({"b": "green door"})
+    assert sorted(docs.found("door")) == sorted(docs.stored.entries()) == ["a", "b"]
+    assert not (folder / "manifests").exists()
 
 
 def test_erased_documents_leave_no_text_on_disk(docs, store, file, tmp_path):

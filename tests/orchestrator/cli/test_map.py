@@ -113,6 +113,18 @@ def test_text_stays_text_in_a_spreadsheet_which_can_be_read_again(stretto, tmp_p
         written_tables.write_table(tmp_path / "out.xlsx", source, {"text": ["x" * 40_000]})
 
 
+def test_a_column_is_found_in_another_letter_case(stretto):
+    Path("in.csv").write_text("CITY,size\nOslo,1\n")
+    stretto("map by_column.yaml in.csv -i end=! -o out.csv")
+    assert Path("out.csv").read_text() == "CITY,size,result,error\nOslo,1,Oslo!,\n"
+
+
+def test_a_sheet_with_only_a_header_has_no_rows(tmp_path):
+    (tmp_path / "in.xls").write_bytes(xls([["code", "price"]]))
+    with pytest.raises(StrettoError, match="has no rows"):
+        tables.read_table(tmp_path / "in.xls")
+
+
 def test_a_json_line_that_lacks_a_column_fails_alone(stretto, tmp_path):
     stretto("map by_column.yaml cities.jsonl -i end=! -o out.jsonl")
     first, second = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())

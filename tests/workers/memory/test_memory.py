@@ -238,6 +238,10 @@ def test_a_real_reranker_puts_the_answer_above_a_text_that_only_shares_words(cli
     assert run_one(client, RagTask("a", query, texts, limit=1))["sources"][0]["text"] == texts[0]
     [best] = run_one(client, RagTask("a", query, texts, limit=1, rerank="ranker"))["sources"]
     assert best["text"] == texts[1]
+    [found] = run_one(client, RetrievalTask("a", query, texts, top_pct=0.5, rerank="ranker"))
+    docs = client.memory.collection("towns")
+    docs.put("rows", texts)
+    assert [found["text"], docs.search(query, limit=1, rerank="ranker")[0]["text"]] == [texts[1]] * 2
 
 
 def test_rag_over_no_text_asks_no_model(client, provider):
