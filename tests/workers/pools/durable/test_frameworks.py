@@ -1,7 +1,10 @@
-"""Agents of four real frameworks, changed only in their base URL, their key, and `context.step` on their tools."""
+"""Agents of seven real frameworks, changed only in their base URL, their key, and `context.step` on their tools."""
 
 import asyncio
+import json
+import sys
 import threading
+from pathlib import Path
 
 import pydantic
 import pytest
@@ -20,7 +23,11 @@ QUIET = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "PYDANTIC_AI_NO_BANNER": "1",
     "DO_NOT_TRACK": "1",
+    "AGNO_TELEMETRY": "false",
+    "OTEL_SDK_DISABLED": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
 }
+APART = Path(sys.prefix, "frameworks")  # those that do not fit the lock, which `make test-long` installs
 LOCAL = {
     "provider": "local",
     "model": "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -131,6 +138,44 @@ def with_langgraph(context: Context, effects: Effects, question: str, stream: bo
 
 
 @stretto.workflow
+async def with_autogen(context: AsyncContext, effects: Effects, question: str, stream: bool) -> str:
+    from autogen_agentchat.agents import AssistantAgent
+    from autogen_ext.models.openai import OpenAIChatCompletionClient
+
+    able = dict.fromkeys(["function_calling", "json_output", "structured_output"], True)
+    model = OpenAIChatCompletionClient(
+        model="default",
+        base_url=context.gateway.url,
+        api_key=context.gateway.key,
+        model_info=able | {"vision": False, "family": "unknown"},
+    )
+    agent = AssistantAgent("desk", model, tools=list(tools_of(context, effects)), max_tool_iterations=5)
+    return (await agent.run(task=question)).messages[-1].content
+
+
+@stretto.workflow
+def with_agno(context: Context, effects: Effects, question: str, stream: bool) -> str:
+    """It puts the time of day in its prompt."""
+    from agno.agent import Agent
+    from agno.models.openai import OpenAIChat
+
+    model = OpenAIChat(id="default", base_url=context.gateway.url, api_key=context.gateway.key)
+    agent = Agent(model=model, tools=list(tools_of(context, effects)), add_datetime_to_context=True)
+    return agent.run(question).content
+
+
+@stretto.workflow
+def with_dspy(context: Context, effects: Effects, question: str, stream: bool) -> str:
+    """It has a cache of its own, so a replay leaves out the requests."""
+    import dspy
+
+    with dspy.context(
+        lm=dspy.LM("openai/default", api_base=context.gateway.url, api_key=context.gateway.key)
+    ):
+        return dspy.ReAct("job -> answer", tools=list(tools_of(context, effects)))(job=question).answer
+
+
+@stretto.workflow
 def on_the_local_model(context: Context, effects: Effects, question: str) -> str:
     import pydantic_ai
     from pydantic_ai.models.openai import OpenAIChatModel
@@ -152,6 +197,11 @@ def on_the_local_model(context: Context, effects: Effects, question: str) -> str
 def load_frameworks():
     """One after another: threads that import the same packages at once can find them half made."""
     import agents  # noqa: F401
+    import agno.agent
+    import agno.models.openai  # noqa: F401
+    import autogen_agentchat.agents  # noqa: F401
+    import autogen_ext.models.openai  # noqa: F401
+    import dspy  # noqa: F401
     import griptape.structures  # noqa: F401
     import langchain.agents  # noqa: F401
     import langchain_openai  # noqa: F401
@@ -162,14 +212,25 @@ AGENTS = [
     (structure, stream)
     for structure in (with_griptape, with_pydantic_ai, with_openai_agents, with_langgraph)
     for stream in (False, True)
-]
+] + [(with_autogen, False), (with_agno, False), (with_dspy, False)]
 SUMMARY = "1 of a; 2 of bb; the buyer said yes"
+
+
+def results_in(request):
+    """DSPy has them in its prompt's text."""
+    return request.tool_results or [each for each in SUMMARY.split("; ") if each.encode() in request.body]
 
 
 def shopkeeper(request):
     """Two calls at once, then one that needs a person, and then the answer."""
     named = {name.rpartition("_")[2]: name for name in request.tools}
-    results = request.tool_results
+    results = results_in(request)
+    if b"next_thought" in request.body:
+        wanted = {0: [("stock", {"sku": "a"}), ("stock", {"sku": "bb"})], 2: [("order", {"sku": "a"})]}
+        calls = wanted.get(len(results), [("submit", {"answer": "; ".join(results)})])
+        listed = json.dumps({"tool_calls": [{"name": name, "args": given} for name, given in calls]})
+        text = f"<next_thought>\nNext.\n</next_thought>\n\n<tool_calls>\n{listed}\n</tool_calls>"
+        return Reply(text, usage=(100, 2000))
 
     def call(tool, sku):
         return named[tool], {"values": {"sku": sku}} if '"values"' in request.body.decode() else {"sku": sku}
@@ -181,8 +242,8 @@ def shopkeeper(request):
     return Reply(tool_calls=[(named["result"], {"summary": summary})]) if "result" in named else summary
 
 
-def start_worker(cluster):
-    cluster.worker("prompt")
+def start_worker(cluster, **settings):
+    cluster.worker("prompt", **settings)
     task = stretto.CodeExecutionTask("load", load_frameworks, pool="prompt")
     cluster.client.run(stretto.Workflow("load", [task]))
 
@@ -190,15 +251,20 @@ def start_worker(cluster):
 @pytest.fixture(scope="module")
 def cluster(request, provider, tmp_path_factory):
     models = aliases(provider) | {"local": LOCAL}
-    with Cluster(tmp_path_factory.mktemp("home"), [request.module], QUIET, models=models) as running:
+    home = tmp_path_factory.mktemp("home")
+    assert APART.exists(), "run `make .venv/.frameworks`"
+    env = QUIET | {"PYTHONPATH": str(APART), "DSPY_CACHEDIR": str(home / "dspy")}
+    with Cluster(home, [request.module], env, models=models, max_waiting=0) as running:
         start_worker(running)
         yield running
 
 
 def submit(client, effects, structure, stream, **options):
-    question = f"{structure.name} {stream} {effects.path}"
+    question = f"{structure.name} {stream} {effects.path}."
     run = client.submit(structure, {"effects": effects, "question": question, "stream": stream}, **options)
-    return run, lambda provider: [len(r.tool_results) for r in provider.to("default") if r.prompt == question]
+    return run, lambda provider: [
+        len(results_in(r)) for r in provider.to("default") if question.encode() in r.body
+    ]
 
 
 @pytest.mark.parametrize(("structure", "stream"), AGENTS, ids=[f"{s.name}-{stream}" for s, stream in AGENTS])
@@ -222,7 +288,7 @@ def test_killed_in_mid_run_none_repeats_a_finished_model_or_tool_call(cluster, c
     killed = threading.Event()
 
     def model(request):
-        if len(request.tool_results) == 2:
+        if len(results_in(request)) == 2:
             killed.wait(120)
         return shopkeeper(request)
 
@@ -233,7 +299,7 @@ def test_killed_in_mid_run_none_repeats_a_finished_model_or_tool_call(cluster, c
 
     cluster.kill(*cluster.workers)
     killed.set()
-    start_worker(cluster)
+    start_worker(cluster, max_waiting=100)  # so that they ask from memory here, and after a replay above
     for each, (run, rounds) in zip(effects, runs, strict=True):
         answer(run, "yes")
         assert run.result(120) == SUMMARY
