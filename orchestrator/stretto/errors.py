@@ -108,9 +108,5 @@ class StepFailed(CodeError):
     kind: str
 
 
-class ReplayError(FatalError):
-    """A function that was executed again did not make the calls that its journal holds."""
-
-
 class Cancelled(BaseException):
     """Raised at a function's open calls by a cancel or a timeout, and in the branches that lose a race."""

@@ -7,6 +7,7 @@ import click
 
 from stretto import Client
 from stretto.cli import arguments
+from stretto.cli.deploys import check_runs
 from stretto.cli.output import as_json, note, say, table
 from stretto.config import Config, load_config
 from stretto.definitions import functions, imports
@@ -48,12 +49,23 @@ def _catalogue(prepared: Prepared, config: Config) -> Catalogue:
 @click.command()
 @click.argument("file")
 @arguments.input_options
+@click.option("--runs", is_flag=True, help="Replay the unfinished runs against FILE's code, with no effect.")
 @arguments.json_option
 def check(
-    file: str, pairs: tuple[str, ...], private: tuple[str, ...], args: tuple[str, ...], json_output: bool
+    file: str,
+    pairs: tuple[str, ...],
+    private: tuple[str, ...],
+    args: tuple[str, ...],
+    runs: bool,
+    json_output: bool,
 ) -> None:
-    """Validate FILE. With any input or argument given, check that none is missing."""
+    """Validate FILE. With any input or argument given, check that none is missing.
+
+    With --runs, name each unfinished run that would be blocked under this code, and exit 1 if there is one.
+    """
     config = load_config()
+    if runs:
+        return check_runs(file, config, json_output)
     prepared = _prepare(file, config)
     inputs = arguments.read_inputs(pairs, private) if pairs or args else None
     catalogue = _catalogue(prepared, config)

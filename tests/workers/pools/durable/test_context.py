@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import json
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -103,7 +104,7 @@ def test_a_workflow_makes_each_call_once_and_gives_a_typed_result(cluster, clien
     provider.requests.clear()
     run = client.submit(on(pool, refund), {"effects": effects, "order": "A1"})
     questions(run)
-    assert holds_no_worker(cluster, run)
+    until(lambda: holds_no_worker(cluster, run))
     answer(run, "yes", "Refund it?")
     until(
         lambda: (
@@ -455,14 +456,13 @@ def straying(context: Context, effects: Effects, how: str) -> str:
         pytest.param("thread", "prompt", "with other arguments", marks=pytest.mark.long),
     ],
 )
-def test_a_replay_that_strays_repeats_no_effect_and_can_be_resumed(client, effects, how, pool, message):
+def test_a_replay_that_strays_is_blocked_and_repeats_no_effect(client, effects, how, pool, message):
     run = client.submit(on(pool, straying), {"effects": effects, "how": how})
-    questions(run)
+    until(lambda: run.status() == "waiting")
     effects.raise_flag("deployed")
     answer(run, "yes")
-    with pytest.raises(RunFailed, match=message) as caught:
-        run.result(60)
-    assert (caught.value.kind, effects.all()) == ("ReplayError", ["charge False"])
+    [blocker] = until(lambda: [each for each in run.blockers() if each.kind == "code_changed"])
+    assert re.search(message, blocker.message) and effects.all() == ["charge False"]
     effects.raise_flag("restored")
     assert run.resume().result(60) == "did ship"
     assert effects.all() == ["charge False", "ship"]
@@ -695,4 +695,4 @@ def test_a_long_sleep_holds_no_worker_and_can_be_cancelled(cluster, client):
     ]
     assert due / 1000 - run.created == pytest.approx(3 * 86400, abs=120)
     run.cancel()
-    until(lambda: run.status() == "cancelled")
+    assert run.status() == "cancelled"

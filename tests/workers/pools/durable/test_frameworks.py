@@ -230,7 +230,7 @@ def shopkeeper(request):
         calls = wanted.get(len(results), [("submit", {"answer": "; ".join(results)})])
         listed = json.dumps({"tool_calls": [{"name": name, "args": given} for name, given in calls]})
         text = f"<next_thought>\nNext.\n</next_thought>\n\n<tool_calls>\n{listed}\n</tool_calls>"
-        return Reply(text, usage=(100, 2000))
+        return Reply(text, usage=(3000, 3000))
 
     def call(tool, sku):
         return named[tool], {"values": {"sku": sku}} if '"values"' in request.body.decode() else {"sku": sku}
@@ -272,13 +272,14 @@ def test_it_stops_at_a_budget_and_waits_for_a_person_with_no_worker(
     cluster, client, provider, effects, structure, stream
 ):
     provider.on("default", shopkeeper)
-    run, rounds = submit(client, effects, structure, stream, budget=Budget(tokens=2500))
+    tokens = 8000 if structure is with_dspy else 2500  # enough for one request
+    run, rounds = submit(client, effects, structure, stream, budget=Budget(tokens=tokens))
     with pytest.raises(RunFailed) as caught:
         run.result(120)
     assert (caught.value.kind, rounds(provider)) == ("BudgetExceeded", [0]), caught.value
-    assert run.usage().input_tokens + run.usage().output_tokens <= 2500
+    assert run.usage().input_tokens + run.usage().output_tokens <= tokens
     questions(run.resume(Budget(tokens=100_000)))
-    assert holds_no_worker(cluster, run)
+    until(lambda: holds_no_worker(cluster, run))
     answer(run, "yes", "Order a?")
     assert run.result(120) == SUMMARY
     assert (rounds(provider), sorted(effects.all())) == ([0, 2, 3], ["order a", "stock a", "stock bb"])

@@ -13,7 +13,7 @@ from stretto import limits
 from stretto.definitions.code import CodeTask
 from stretto.durable import failures
 from stretto.durable.protocol import Call, Message, Order, Rest
-from stretto.errors import Cancelled, DefinitionError, FatalError, PrivacyError, ReplayError, StepFailed
+from stretto.errors import Cancelled, CodeError, DefinitionError, FatalError, PrivacyError, StepFailed
 from stretto_drivers.errors import Aborted, PassingError
 from stretto_memory.errors import LimitExceeded
 from stretto_workers.pools.durable import children, entries
@@ -21,7 +21,7 @@ from stretto_workers.pools.durable.entries import Entry
 from stretto_workers.pools.durable.outside import Outcome, Outside
 from stretto_workers.pools.durable.record import Record
 from stretto_workers.pools.durable.replay import Open, Replay, Strayed
-from stretto_workers.step.pauses import Pause
+from stretto_workers.step.pauses import Misfit, Pause
 from stretto_workers.step.step import Step
 
 LOOK_AGAIN = 0.25  # seconds, while the function holds its slot
@@ -126,7 +126,7 @@ class Calls:
     def _misfit(self, how: str) -> BaseException:
         if self.step.waits.cancelled:  # with no clean-up, for this code cannot tell what there is to undo
             return Cancelled(self.step.waits.cancelled)
-        return ReplayError(
+        return Misfit(
             f"the function did not replay as it first ran: {how}. Restore its code, or put the change under "
             "`context.changed`. What differs between executions, such as the time, belongs in `context.step`."
         )
@@ -234,6 +234,9 @@ class Calls:
         return any(opened.request is None for opened in self._unstarted)
 
     def _is_working(self) -> bool:
+        """Whether a step or a model call is under way, other than a step that waits in a call of its own."""
+        if not self.running:
+            return False
         enclosing = {
             key for opened in (*self._replay.open.values(), *self._replay.held) for key in opened.entry.within
         }
@@ -417,7 +420,9 @@ class Calls:
 
     def _conclude(self, error: BaseException | None) -> None:
         step = self.step
-        if (missed := next(self._replay.missed(), None)) and not isinstance(error, PassingError):
+        # These are not the code's doing. A plain CodeError is its process's end.
+        mishap = isinstance(error, PassingError | FatalError | PrivacyError) or type(error) is CodeError
+        if (missed := next(self._replay.missed(), None)) and not mishap:
             ended = f"raised {step.failure(error).kind}" if error else "returned"
             raise Strayed(f"it {ended} without making the call to {missed}, which it made before")
         if self._rehearsal:

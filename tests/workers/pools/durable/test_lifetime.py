@@ -1,0 +1,143 @@
+"""Workflows that live long: children, restarts and state."""
+
+import asyncio
+
+import pytest
+
+import stretto
+from stretto import AsyncContext, Budget, Context, RunFailed
+from tests.support import looping
+from tests.support.cluster import Cluster, until
+from tests.support.effects import Effects, answer
+from tests.support.invariants import check_run
+
+pytestmark = pytest.mark.slow
+
+POOLS = ["prompt", "code"]
+SETTINGS = {"max_waiting": 0}  # so that every wait ends in a replay
+
+
+@stretto.workflow
+def child(context: Context, effects: Effects, name: str) -> list:
+    context.step(effects.add)(name)
+    return [context.tenant, context.tags, context.wait("go")]
+
+
+@stretto.workflow
+async def parent(context: AsyncContext, effects: Effects) -> list[str]:
+    started = await asyncio.gather(*(context.start(child, args=[effects, name], lock="one") for name in "ab"))
+    await context.sleep(0.05)
+    return started
+
+
+def test_a_child_is_started_once_and_outlives_its_parent(client, effects):
+    ids = client.submit(parent, {"effects": effects}, tenant="acme", tags={"user": "u7"}).result(60)
+    first, second = map(client.get, ids)
+    until(lambda: (first.status(), second.status()) == ("waiting", "queued"))
+    for number, run in enumerate([first, second]):
+        run.signal("go", number)
+        assert run.result(60) == ["acme", {"user": "u7"}, number]
+    assert (effects.all(), len(client.runs(name="child"))) == (["a", "b"], 2)
+
+
+@stretto.workflow
+def spender(context: Context, text: str) -> str:
+    return context.prompt(text)
+
+
+@stretto.workflow
+def delegating(context: Context, private: bool = False) -> str:
+    return context.start(spender, args=[context.memory.load("diary") if private else "Hello"])
+
+
+def test_a_child_escapes_neither_the_budget_nor_the_privacy_mark(client, provider):
+    with pytest.raises(RunFailed, match="budget"):
+        client.get(client.run(delegating, budget=Budget(tokens=1), timeout=60)).result(60)
+    client.memory.store("diary", "dear diary", private=True)
+    with pytest.raises(RunFailed, match="not trusted"):
+        client.get(client.run(delegating, {"private": True}, timeout=60)).result(60)
+    assert not provider.requests
+
+
+def key_of(context: Context) -> str:
+    return context.idempotency_key
+
+
+@stretto.workflow
+async def rounds(context: AsyncContext, effects: Effects, said: tuple[str, ...] = ()) -> list[str]:
+    await context.step(effects.add)(await context.step(key_of)())
+    await context.set_state(round=len(said))
+    listening = asyncio.ensure_future(context.wait("stop"))
+    said = (*said, await context.ask("Next?"))
+    if len(said) == 3:
+        return [*said, await listening]
+    try:
+        await context.restart(effects=effects, said=said)
+    finally:
+        await context.step(effects.add)("a restart makes no call")
+
+
+def test_a_restart_keeps_the_run_and_makes_every_call_anew(cluster, client, effects):
+    run = client.submit(rounds, {"effects": effects}, tags={"user": "u7"})
+    for number, word in enumerate("abc"):
+        until(lambda number=number: run.state() == {"round": number})
+        answer(run, word)
+    run.signal("stop", "!")
+    assert (run.result(60), run.tags) == (["a", "b", "c", "!"], {"user": "u7"})
+    assert len(set(effects.all())) == len(effects.all()) == 3
+    check_run(cluster.redis, run.id)
+
+
+@stretto.workflow
+def misusing(context: Context, how: str) -> None:
+    match how:
+        case "inputs":
+            context.restart(hwo=how)
+        case "nested":
+            context.run(misusing, {"how": "inner"})
+        case "inner":
+            context.restart(how)
+        case "large":
+            context.set_state(text="x" * 100_000)
+        case "child":
+            context.start(child)
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        ("inputs", 'no parameter "hwo"'),
+        ("nested", "that a run was submitted with"),
+        ("large", "state"),
+        ("child", 'needs the input "effects"'),
+    ],
+)
+def test_misuse_is_named(client, how, message):
+    with pytest.raises(RunFailed, match=message):
+        client.run(misusing, {"how": how}, timeout=60)
+
+
+@stretto.workflow
+def progress(context: Context) -> None:
+    context.set_state(done=1, of=2)
+    context.wait("go")
+    context.set_state(done=2, new=context.changed("more"))
+
+
+def test_state_is_merged_and_outlives_the_run(client):
+    run = client.submit(progress)
+    until(lambda: run.state() == {"done": 1, "of": 2})
+    run.signal("go")
+    run.result(60)
+    assert run.state() == {"done": 2, "of": 2, "new": True}
+
+
+@pytest.mark.long
+def test_signals_are_taken_once_across_restarts_kills_and_a_deploy_and_memory_stays_level(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(stretto.limits, "MAX_KEPT_SIGNAL_KEYS", 100)  # in proportion
+    with Cluster(tmp_path, [looping], lease=2) as cluster:
+        result, memory = looping.feed(cluster, 1000, every=50, kills=2)
+    assert result == looping.expected(1000)
+    assert max(memory) < 2 * min(memory)
