@@ -360,27 +360,25 @@ def locked(context: Context, effects: Effects) -> None:
     try:
         context.wait("go")
     finally:
-        context.step(note)(effects, context.ask("Which key?"))
+        context.step(note)(effects, context.prompt("unlock"))
 
 
 def test_a_cancel_is_raised_in_the_function_and_its_clean_up_is_durable(cluster, client, effects):
     run = rests(client.submit(locked, {"effects": effects}))
     run.cancel()
-    answer(run, "unlock")
     until(lambda: run.status() == "cancelled")
     assert effects.all() == ["lock", "unlock"]
     with pytest.raises(StrettoError, match=r"undone.*\.note"):
         run.resume()
     run.resume(force=True).signal("go")
-    answer(run, "unlock again")
-    assert (run.result(60), effects.all()) == (None, ["lock", "unlock", "unlock again"])
+    assert (run.result(60), effects.all()) == (None, ["lock", "unlock"])
     check_run(cluster.redis, run.id)
 
 
 def test_a_forced_cancel_and_being_put_out_make_no_call(client, effects):
     run = rests(client.submit(locked, {"effects": effects}))
     run.cancel(force=True)
-    assert (run.status(), run.questions(), effects.all()) == ("cancelled", [], ["lock"])
+    assert (run.status(), effects.all()) == ("cancelled", ["lock"])
 
 
 @stretto.workflow
