@@ -48,15 +48,9 @@ def _list_conversations(connection: Connection, _: Codec) -> None:
         connection.move("upgrade_conversations", Result, {"conversations": page})
 
 
-def _line_up_cache(connection: Connection, _: Codec) -> None:
-    for page in names(connection, keys.CACHE):
-        connection.move("upgrade_cache", Result, {"names": page})
-
-
 STEPS = [
     Step(2, for_each_run("upgrade_listing")),
     Step(3, for_each_run("upgrade_held")),
     Step(3, _list_conversations),
     Step(3, for_each_run("upgrade_waits")),
-    Step(3, _line_up_cache),
 ]
