@@ -124,12 +124,12 @@ class Indexes:
         for name in {key.split("/")[-2] for key in self._blobs.list(f"{folder}/cached")}:
             self.drop(f"{CACHE}/{name}")
 
-    def erase(self, owner: Owner) -> int:
+    def erase(self, is_theirs: Callable[[Owner], bool]) -> int:
         """Remove the cached indexes that such an owner has used, and say how many."""
         folders = set()
         for key in self._blobs.list(CACHE):
             folder, is_use, _ = key.partition("/uses/")
-            if is_use and (user := records.read(self._blobs, key, Owner)) and owner.covers(user):
+            if is_use and (user := records.read(self._blobs, key, Owner)) and is_theirs(user):
                 folders.add(folder)
         for folder in folders:
             self.drop(folder)

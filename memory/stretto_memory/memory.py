@@ -209,10 +209,16 @@ class TaskMemory:
         """Remove the cached indexes that a run has used. Call it before `expire_run`."""
         self._indexes.drop_used_by(artifacts.run_folder(run_id))
 
+    def erase_cached(self, tags: Mapping[str, str], prefix: str | None) -> int:
+        """Remove the cached indexes that were used with all of `tags`, under `prefix` or else under any."""
+        return self._indexes.erase(
+            lambda user: Owner(user.prefix if prefix is None else prefix, dict(tags)).covers(user)
+        )
+
     def erase(self, tags: Mapping[str, str]) -> dict[str, int]:
         """Remove what carries all of `tags`, and count it. With no tags, remove all that this prefix has."""
         owner = Owner(self._prefix, dict(tags))
-        counts = {"namespaces": 0, "documents": 0, "indexes": self._indexes.erase(owner)}
+        counts = {"namespaces": 0, "documents": 0}
         for name in self.names.all(names.NAMESPACE):
             record = records.read(self._blobs, f"{self._folder(name)}/record", _NamespaceRecord)
             if not tags or (record and record.owner and owner.covers(record.owner)):

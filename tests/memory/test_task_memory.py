@@ -213,9 +213,11 @@ def test_erase_finds_what_a_tagged_run_left_after_the_run_has_expired(in_run, tm
         index(memory, Source(memory.store(user, b"notes", "text/plain")), Words())
         memory.expire_run("a")
     acme = memory_in(tmp_path, prefix="acme")
-    assert acme.erase({"user": "erin"}) == {"namespaces": 1, "documents": 0, "indexes": 1}
+    assert acme.erase_cached({"user": "erin"}, "acme") == 1
+    assert acme.erase({"user": "erin"}) == {"namespaces": 1, "documents": 0}
     assert (acme.find("erin"), acme.find("omar").text(), len(shards(tmp_path))) == (None, "notes", 4)
-    assert acme.erase({}) == {"namespaces": 1, "documents": 0, "indexes": 1}
+    assert acme.erase_cached({}, "acme") == 1
+    assert acme.erase({}) == {"namespaces": 1, "documents": 0}
     assert len(list(tmp_path.glob("blobs/names/*"))) == 1 and memory.find("erin")
 
 

@@ -95,7 +95,7 @@ def _erase_runs(services: Services, wanted: Owner) -> int:
 
 
 def _erase_memory(services: Services, wanted: Owner) -> Counter[str]:
-    counts = Counter[str]()
+    counts = Counter(indexes=open_memory(services).erase_cached(wanted.tags, wanted.tenant))
     for prefix in [wanted.tenant] if wanted.tenant else ["", *services.ledger.tenants.names()]:
         counts.update(open_memory(services, prefix=prefix).erase(wanted.tags))
     return counts

@@ -24,12 +24,14 @@ from stretto import (
 )
 from stretto.ledger.schema import keys
 from stretto.storage import erasure
+from stretto.storage.files import open_file_store
 from stretto.storage.removal import remove_marked
 from stretto.tools import FileManagerTool
 from tests.support import customers, traces
 from tests.support.cluster import Cluster, aliases, until
 from tests.support.customers import CUSTOMERS, READ, Customer, settle_in
 from tests.support.provider import Reply
+from tests.support.s3 import s3_server
 
 pytestmark = pytest.mark.slow
 
@@ -224,3 +226,22 @@ def test_a_private_upload_and_a_secret_answer_go_with_their_run(cluster, client,
     read.delete()
     asking.delete()
     assert_gone(cluster, customer)
+
+
+def test_files_and_blobs_in_a_bucket_are_erased(new_cluster, provider, tmp_path, monkeypatch):
+    with s3_server(tmp_path / "s3") as s3:
+        for name, value in s3.environment.items():
+            monkeypatch.setenv(name, value)
+        stores = {"blob_url": s3.url, "files_url": s3.url.replace("blobs", "files")}
+        cluster = new_cluster(env=s3.environment, models=aliases(provider), **stores).pools("prompt")
+        writer = Agent("writer", tools=[FileManagerTool()], off_prompt=True)
+        for each, path in ((ALICE, "a"), (BOB, "a.txt"), (BETAS_ALICE, "deep/b.txt")):
+            calling(provider, "write_file", path=path, content=each.marker("file"))
+            each.submit(cluster.client, writer, args=["Write."]).result(60)
+        bucket = open_file_store(cluster.config, "")
+        assert cluster.client.erase(tags=ALICE.tags, tenant="acme")["files"] == 1
+        assert sorted(bucket.list("_tenants")) == ["_tenants/acme/a.txt", "_tenants/beta/deep/b.txt"]
+        assert cluster.client.tenants.delete("beta")["files"] == 1
+        assert sorted(bucket.list("_tenants")) == ["_tenants/acme/a.txt"]
+        [run] = cluster.client.runs()
+        assert {key.split("/")[1] for key in cluster.services.blobs.list("runs")} == {run.id}
