@@ -5,12 +5,12 @@ import copy
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, cast
 
 from stretto.budgets import Budget
 from stretto.client.async_tenants import AsyncTenants
 from stretto.client.blockers import Blocker, Told, event_of
-from stretto.client.client import Client, ConfigSource
+from stretto.client.client import Client, ConfigSource, Frame
 from stretto.client.events import FINAL, Event, decode_event
 from stretto.client.filters import Time
 from stretto.client.maps import LOOK_EVERY, Progress, Results
@@ -88,6 +88,26 @@ class AsyncClient:
         """Submit, and wait for the result."""
         run = await self.submit(structure, inputs, args, key, budget, reuse, **options)
         return await run.result(timeout)
+
+    async def map(
+        self,
+        structure: Runnable[Any] | str,
+        frame: Frame,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        files: Sequence[str] = (),
+        concurrency: int | None = None,
+        max_failures: float | None = None,
+        key: str | None = None,
+        budget: Budget | None = None,
+        reuse: "str | Run | AsyncRun | None" = None,
+        timeout: float | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Frame:
+        job = await self._call(self._client._frame_job, structure, frame, inputs, files)
+        run = await self.submit(*job.submission(concurrency, max_failures), (), key, budget, reuse, **options)
+        await run.result(timeout)
+        return cast(Frame, await self._call(job.filled, run._run))
 
     async def get(
         self, run_id: str | None = None, *, key: str | None = None, tenant: str | None = None

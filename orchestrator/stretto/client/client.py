@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
 from stretto.budgets import Budget
 from stretto.client.conversations import Conversations
@@ -24,11 +24,13 @@ from stretto.services import Services
 from stretto_drivers.errors import StrettoError
 
 if TYPE_CHECKING:
+    from stretto.client.frames import FrameJob
     from stretto.client.memory import Memory
     from stretto.cluster.local import LocalCluster
 
 OUTAGE_TIMEOUT = 120  # seconds that a client waits for a Redis that has gone away
 
+Frame = TypeVar("Frame")
 ConfigSource = Config | str | os.PathLike[str] | None
 
 
@@ -97,6 +99,38 @@ class Client:
     ) -> Result:
         """Submit, and wait for the result."""
         return self.submit(structure, inputs, args, key, budget, reuse, **options).result(timeout)
+
+    def map(
+        self,
+        structure: Runnable[Any] | str,
+        frame: Frame,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        files: Sequence[str] = (),
+        concurrency: int | None = None,
+        max_failures: float | None = None,
+        key: str | None = None,
+        budget: Budget | None = None,
+        reuse: str | Run | None = None,
+        timeout: float | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Frame:
+        """Run a structure for each row of a pandas or Polars frame, and give it with "result" and "error".
+
+        Each column is an input, beside `inputs`. The columns in `files` hold paths, which are uploaded.
+        """
+        job = self._frame_job(structure, frame, inputs, files)
+        run = self.submit(*job.submission(concurrency, max_failures), (), key, budget, reuse, **options)
+        run.result(timeout)
+        return cast(Frame, job.filled(run))
+
+    def _frame_job(
+        self, structure: Any, frame: Any, inputs: Mapping[str, Any] | None, files: Sequence[str]
+    ) -> "FrameJob":
+        from stretto.client.frames import FrameJob
+
+        found = self._submitter.resolve(structure) if isinstance(structure, str) else structure
+        return FrameJob(found, frame, inputs or {}, files)
 
     def get(self, run_id: str | None = None, *, key: str | None = None, tenant: str | None = None) -> Run:
         """A run by its id, or by the `key` of its submission. With `tenant`, only a run of that tenant."""
