@@ -65,6 +65,7 @@ nav:
       - waiting.md
       - async.md
       - serve.md
+      - chat.md
       - testing.md
       - plugins.md
   - Control cost and data:

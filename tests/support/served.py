@@ -23,6 +23,7 @@ from stretto import (
 )
 from stretto.cluster.pools import module_command
 from stretto.cluster.redis_server import free_port
+from stretto.tools import WorkspaceTool
 from tests.support.cluster import until
 
 SECRET = "the-private-word"
@@ -83,6 +84,12 @@ def quote(parcels: int, day: datetime.date | None = None) -> dict:
     return {"price": 3 * parcels, "day": day}
 
 
+@stretto.workflow
+def count_up(context: stretto.Context) -> str:
+    context.set_state(done=1)
+    return context.ask("Go on?")
+
+
 def _revealing(**options):
     return CodeExecutionTask("reveal", reveal, args={"fail": "{{ inputs.fail }}"}, **options)
 
@@ -97,7 +104,9 @@ STRUCTURES = [
         tools=[FunctionTool(refund, approve=True), FunctionTool(reveal, private=True)],
     ),
     Agent("guide", model="support", on_busy="steer"),
+    Agent("writer", model="support", tools=[WorkspaceTool(shell=False)]),
     quote,
+    count_up,
     Workflow("echo", [CodeExecutionTask("give", give, args={"value": "{{ inputs.value }}"})]),
     Workflow("ask_name", [UserInputTask("name", "What is your name?")]),
     Workflow("form", [UserInputTask("name", "Name?"), UserInputTask("town", "Town?")]),

@@ -1,6 +1,8 @@
 """One run as one viewer may see it. The pages and the server show nothing that has not passed through here."""
 
+import contextlib
 import functools
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal
 
@@ -9,6 +11,7 @@ from msgspec.structs import replace
 
 from stretto.client.events import FINAL, Event, decode_event
 from stretto.client.records import Question, TaskRecord
+from stretto.client.workspaces import read_workspace
 from stretto.definitions import approvals
 from stretto.definitions.prompt import Agent
 from stretto.graph import paths
@@ -25,6 +28,7 @@ from stretto.views.viewers import Viewer
 from stretto.views.withheld import WITHHELD, is_withheld
 from stretto_memory.artifacts import Artifact
 from stretto_memory.codec.json_data import to_data
+from stretto_memory.errors import NotInMemory
 from stretto_memory.values import artifacts_in
 
 ATTACHMENTS = "attached_files"  # the input in which the server gives an Agent a visitor's files
@@ -111,16 +115,23 @@ class View:
         }
 
     def artifacts(self) -> Iterator[Artifact]:
-        """Those that may be opened: the result's, and the files of an Agent's tools that its reply names."""
+        """Those that may be opened: the result's, and any of its files that an Agent's reply names."""
         result = (self.value() or Marked(None)).value
         found = list(artifacts_in(result))
         if isinstance(result, str) and isinstance(agent := self.graph.structure, Agent) and agent.tools:
             calls = read_transcript(self._services, self.id, "agent")
-            made = artifacts_in([call.result for call in calls if not call.private])
-            found += [
-                each for each in made if each.name and (each.namespace in result or each.name in result)
-            ]
+            made = list(artifacts_in([call.result for call in calls if not call.private]))
+            with contextlib.suppress(NotInMemory):  # it went with its conversation
+                made += self.workspace("agent").values()
+            found += [each for each in made if each.name and _names(result, each.name, each.namespace)]
         return (each for each in dict.fromkeys(found) if not each.private)
+
+    def workspace(self, path: str = "") -> dict[str, Artifact]:
+        """The files that a step works on, or with no `path` the run, by their paths. None that are private."""
+        if path and self.withholds(path):
+            return {}
+        files = read_workspace(self._services, self.id, path or None)
+        return {name: file for name, file in files.items() if not file.private}
 
     def message(self) -> str | None:
         """What a visitor said to start an Agent's run."""
@@ -264,6 +275,12 @@ class View:
         if isinstance(self.graph.structure, Agent):
             return {"agent"}
         return {getattr(node.task, "response", None) for node in self.graph.nodes.values()} - {None}
+
+
+def _names(text: str, name: str, namespace: str) -> bool:
+    """A name with no ending could be any word."""
+    whole = "." in name and name in text and re.search(rf"(?<![\w.-]){re.escape(name)}(?!\w)", text)
+    return bool(whole) or namespace in text
 
 
 def _only(event: Event, names: Collection[str]) -> dict[str, Any]:

@@ -13,13 +13,13 @@ import pytest
 from tests.support.cluster import ROOT, until
 from tests.support.programs import program
 from tests.support.provider import Reply
-from tests.support.served import SECRET, Server, events_in
+from tests.support.served import SECRET, Server, after_a_tool, events_in
 
 pytestmark = pytest.mark.slow
 
 ALIASES = ["support"]
 POOLS = ["prompt", "code"]
-MANUAL = (ROOT / "docs/serve.md").read_text()
+MANUAL = (ROOT / "docs/serve.md").read_text() + (ROOT / "docs/chat.md").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -167,7 +167,7 @@ def test_every_route_gives_nothing_to_another_tenant_a_visitor_or_no_key(call, s
     public = {"/healthcheck", "/chat/{structure}"}
     described = server.http.get("/openapi.json").json()["paths"]
     routes = [(method, path) for path in described.keys() - public for method in described[path]]
-    assert len(routes) == 29
+    assert len(routes) == 31
     for method, template in routes:
         run_id = done["id"] if "artifact" in template else asking["id"]
         names = {
@@ -175,6 +175,7 @@ def test_every_route_gives_nothing_to_another_tenant_a_visitor_or_no_key(call, s
             "artifact": done["result"]["artifact"],
             "name": "n",
             "token": token,
+            "file": "a.txt",
             "structure": "ask_name",
         }
         path, body = template.format(id=run_id, **names), {"text": "Eve"} if method == "post" else None
@@ -350,6 +351,29 @@ def test_a_message_joins_a_running_agent(call, provider):
     assert call("POST", f"{path}/messages", {"text": "in euros"}).status_code == 204
     call("POST", f"{path}/answers/{question}", {"approve": True})
     assert call("GET", f"{path}?wait=60").json()["result"] == "Heard."
+
+
+def test_a_run_shows_its_state_and_holds_its_lock(call):
+    first, second = (start(call, "count_up", lock="account-7")["id"] for _ in range(2))
+    question_of(call, first)
+    assert call("GET", f"/runs/{first}").json()["state"] == {"done": 1}
+    assert call("GET", f"/runs/{second}").json()["status"] == "queued"
+    assert call("POST", f"/runs/{first}/cancel?force=true").json()["status"] == "cancelled"
+    question_of(call, second)
+
+
+def test_a_workspace_is_served_and_a_visitor_gets_only_the_files_that_the_reply_names(call, server, provider):
+    writing = Reply(
+        tool_calls=[("write_file", {"path": name, "content": name}) for name in ("out/a.txt", "notes.txt")]
+    )
+    provider.on("support", lambda asked: "See [it](out/a.txt)." if after_a_tool(asked) else writing)
+    token = call("POST", "/chat/writer/links").json()["token"]
+    server.call(token, "POST", "/chat/writer/turns", {"text": "Write."})
+    [card] = events_in(server.call(token, "GET", "/chat/writer/events").text)[-2][2]["files"]
+    assert server.call(token, "GET", f"/chat/writer/artifacts/{card['artifact']}").text == "out/a.txt"
+    path = f"/runs/{call('GET', '/runs').json()[0]['id']}/workspace"
+    assert call("GET", path).json().keys() == {"out/a.txt", "notes.txt"}
+    assert call("GET", f"{path}/out/a.txt").text == "out/a.txt"
 
 
 def test_a_chat_outlasts_max_steps_while_someone_answers(call):

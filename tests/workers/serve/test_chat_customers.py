@@ -1,7 +1,9 @@
 """The chat page as a customer with a link uses it, on a phone's screen."""
 
 import json
+import re
 import threading
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -10,7 +12,7 @@ from tests.support import served
 from tests.support.browser import watched_page
 from tests.support.cluster import Cluster, aliases, until
 from tests.support.provider import Raw, Reply
-from tests.support.served import SECRET, Server, after_a_tool
+from tests.support.served import SECRET, Server, after_a_tool, picture
 
 pytestmark = [pytest.mark.long, pytest.mark.browser]
 
@@ -33,7 +35,8 @@ It is **on its way**. See [the map](https://maps.example/7). ![pixel](https://th
 
 @pytest.fixture(scope="module")
 def cluster(request, provider, tmp_path_factory):
-    models = aliases(provider, "default", "support") | aliases(provider, "trusted", trusted=True)
+    models = aliases(provider, "support", "trusted")
+    models["trusted"]["trusted"] = True
     with Cluster(tmp_path_factory.mktemp("home"), [request.module, served], models=models) as running:
         yield running.pools("prompt", "code")
 
@@ -279,3 +282,50 @@ def test_a_failed_call_does_not_lose_a_flows_form(page, visit, provider):
     say(page, "Four, at half past two")
     page.get_by_role("button", name="Try again").click()
     expect(reply(page)).to_contain_text("A taxi for 4 from the station to the zoo at 14:30.")
+
+
+def test_files_go_both_ways(page, visit, provider):
+    drawing = Reply(tool_calls=[("draw_chart", {})])
+    provider.on(
+        "support",
+        lambda asked: f"Here: {asked.json['messages'][-1]['content']}" if after_a_tool(asked) else drawing,
+    )
+    visit("desk")
+    expect(page.get_by_role("button", name="Attach a file")).to_be_visible()
+    note = {"name": "{{ 7 * 7 }}.txt", "mimeType": "text/plain", "buffer": b"Order 7 came {{ broken }}."}
+    page.locator("#chooser").set_input_files(
+        [note, {"name": "dent.png", "mimeType": "image/png", "buffer": picture()}]
+    )
+    say(page, "See these.")
+    expect(reply(page).get_by_role("button")).to_have_text(re.compile("chart.png"))
+    sent = json.dumps(provider.to("support")[-2].json["messages"])
+    assert "Order 7 came {{ broken }}." in sent and "data:image/png" in sent
+    page.reload()
+    expect(page.locator(".mine .file")).to_have_count(2)
+    until(lambda: page.evaluate("document.querySelector('.theirs img')?.naturalWidth") == 240)
+    assert "memory_name" not in page.content()
+    with page.expect_download() as saved:
+        page.get_by_role("button", name="Download chart.png").click()
+    assert (saved.value.suggested_filename, Path(saved.value.path()).read_bytes()) == ("chart.png", picture())
+
+
+def test_an_attached_document_is_searched(page, visit, provider):
+    def desk(asked):
+        if after_a_tool(asked):
+            return "It is 42."
+        if asked.json.get("tools"):
+            return Reply(tool_calls=[("read_attachments", {"query": "What is the total?"})])
+        return "The total is 42." if "The total due is 42 pounds." in json.dumps(asked.json) else REFUSED
+
+    provider.on("support", desk)
+    visit("guide")
+    expect(page.get_by_role("button", name="Attach a file")).to_be_visible()
+    invoice = {
+        "name": "invoice.html",
+        "mimeType": "text/html",
+        "buffer": b"<p>The total due is 42 pounds.</p>" + b" " * 30_000,
+    }
+    page.locator("#chooser").set_input_files([invoice])
+    say(page, "What do I owe?")
+    expect(reply(page)).to_have_text("It is 42.")
+    expect(page.locator(".tool")).to_have_text("Read attachments")

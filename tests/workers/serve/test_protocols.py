@@ -359,6 +359,8 @@ def test_over_ag_ui_a_workflow_asks_and_nothing_private_is_served(server, key):
         asked = run()
         assert asked["last"]["outcome"]["interrupts"][0]["message"] == "What is your name?"
         assert run(resume=answering(asked, {"text": "Ada"}))["last"]["result"] == "Ada"
+    with ag_ui(server, key, "count_up") as run:
+        assert run()["state"] == {"done": 1}
     with ag_ui(server, key, "secret") as run:
         for fail in (False, True):
             done = run(forwardedProps={"inputs": {"fail": fail}})

@@ -12,6 +12,7 @@ from tornado import httputil, web
 
 from stretto.services import Services
 from stretto_workers.flower import handlers, stock
+from stretto_workers.flower.dialogue import Dialogues
 from stretto_workers.flower.listing import Listing
 from stretto_workers.flower.snapshot import Snapshots
 from stretto_workers.flower.values import Values
@@ -48,6 +49,7 @@ class Monitor(Flower):  # type: ignore[misc]
         self.listing = Listing(services)
         self.snapshots = Snapshots(services)
         self.values = Values(services)
+        self.dialogues = Dialogues(services, self.values)
         # Not Flower's threads: it keeps those busy for seconds while it inspects workers.
         self.readers = ThreadPoolExecutor(8, "ledger")
         prefix = f"/{options.url_prefix or ''}/".replace("//", "/").rstrip("/")

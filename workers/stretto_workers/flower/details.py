@@ -41,13 +41,20 @@ def describe(
     common = {
         "input": values.shown(run.id, path, "input"),
         "output": values.shown(run.id, path, "output"),
+        "workspace": values.workspace(
+            run.view, path if run.records.get(path) and run.records[path].started else ""
+        ),
         "models": _by_model(used for step, used in usage.items() if _within(step, path)),
     }
     if not path:
         return common
     row, (scope, _) = services.ledger.runs.steps(run.id, [path]).get(path), paths.split(path)
     visits = [each.path for each in run.members[scope] if paths.public(each.path) == paths.public(path)]
-    events = [event for event in run.events if event.task == path][-EVENTS:]
+    events = [
+        event
+        for event in run.events
+        if event.task == path and not (event.type == "call" and path in run.functions)
+    ][-EVENTS:]
     return common | {
         "record": run.public(run.records[path]),
         "item": values.shown(run.id, path, "item"),
@@ -83,6 +90,7 @@ def _by_model(steps: Iterable[dict[str, Usage]]) -> dict[str, Usage]:
 def _inner(run: Snapshot, path: str, page: int) -> dict[str, Any]:
     """A map's items, a nested structure or an agent's tool calls, each in its most urgent step's state."""
     scopes = [name for name in run.members if run.scopes[name].parent == path]
+    scopes.sort(key=lambda name: run.callers[name].number if name in run.callers else 0)
     first = min(page, max(0, len(scopes) - 1) // SCOPES_PAGE) * SCOPES_PAGE
     calls = (event.data for event in run.events if event.task == path and event.type == "tool_started")
     rows, tools = [], {paths.child_scope(path, call.get("id")): call.get("tool") for call in calls}

@@ -100,8 +100,8 @@ class RunList(_Handler):
 
 class Inbox(_Handler):
     async def get(self) -> None:
-        app, wanted = self.application, msgspec.structs.replace(self.query(Wanted), status="waiting")
-        await self.send(lambda: questions.inbox(app.services, app.values.scrub, wanted))
+        app, wanted = self.application, self.query(Wanted)
+        await self.send(lambda: questions.inbox(app.services, app.values.scrub, app.dialogues, wanted))
 
 
 class Spending(_Handler):
@@ -121,6 +121,7 @@ class _Place(msgspec.Struct):
     calls: Annotated[int, msgspec.Meta(ge=0)] = 0  # the page of its transcript
     part: str = "output"
     index: Annotated[int, msgspec.Meta(ge=0)] = 0
+    file: str = ""  # in its workspace
 
 
 class StepDetail(_Handler):
@@ -138,8 +139,11 @@ class Download(_Handler):
 
     async def get(self, run_id: str) -> None:
         place = self.query(_Place)
-        find = self.application.values.artifact
-        artifact = await self.off_loop(find, run_id, place.path, place.part, place.index)
+        values = self.application.values
+        if place.file:
+            artifact = await self.off_loop(values.workspace_file, run_id, place.path, place.file)
+        else:
+            artifact = await self.off_loop(values.artifact, run_id, place.path, place.part, place.index)
         with await self.off_loop(artifact.open) as stream:
             inline = medium(artifact) != "file"
             name = quote(file_name(artifact), safe="")
@@ -200,6 +204,7 @@ class _Order(msgspec.Struct):
     text: str = ""
     budget: Budget | None = None
     timeout: float | None = None
+    force: bool = False
 
 
 class Action(_Handler):
@@ -235,9 +240,9 @@ class Action(_Handler):
         elif action == "reject":
             run.reject(order.question, order.text, by=by)
         elif action == "resume":
-            run.resume(order.budget, timeout=order.timeout, by=by)
+            run.resume(order.budget, timeout=order.timeout, force=order.force, by=by)
         else:
-            run.cancel(by=by)
+            run.cancel(force=order.force, by=by)
 
 
 class Metrics(FlowerMetrics):  # type: ignore[misc]

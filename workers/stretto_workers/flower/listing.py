@@ -19,6 +19,7 @@ from stretto_memory.errors import NotInMemory
 from stretto_workers.flower.pools import read_pools
 
 PAGE = 50
+SETTLES_IN = 60_000  # milliseconds after its end, by which the calls that a cancel cut off have been charged
 MAX_SCANNED = 20_000  # runs that one request looks through for a filter's matches
 MAX_COUNTED = 2000  # runs that it looks through to count them, where no index has the number
 
@@ -57,13 +58,14 @@ class Listing:
 
     def page(self, wanted: Wanted) -> dict[str, Any]:
         """Newest first."""
+        now = self._services.ledger.now()
         rows, following = list[dict[str, Any]](), None
         for scanned, run in enumerate(self._newest(wanted), 1):
             if len(rows) == PAGE and wanted.matches(run):
                 following = rows[-1]["id"]
                 break
             if wanted.matches(run):
-                rows.append(self._row(run))
+                rows.append(self._row(run, now))
             if scanned == MAX_SCANNED:
                 following = run.id
                 break
@@ -75,13 +77,14 @@ class Listing:
             "totals": self._runs.counts(),
             "pools": read_pools(self._services),
             "pauses": [str(pause) for pause in ledger.accounts.pauses()],
-            "now": ledger.now() / 1000,
+            "now": now / 1000,
         }
 
-    def _row(self, run: Summary) -> dict[str, Any]:
+    def _row(self, run: Summary, now: int) -> dict[str, Any]:
         row = run._asdict() | {"created": run.created / 1000, "ended": run.ended and run.ended / 1000}
+        settled = run.ended and now - run.ended > SETTLES_IN
         try:
-            return row | (self._final_facts if run.ended else self._facts)(run.id, run.ended)
+            return row | (self._final_facts if settled else self._facts)(run.id, run.ended)
         except (DamagedArchive, NotInMemory, RunNotFound):  # its own page says why it cannot be read
             return row | {"usage": Usage(), "tags": {}, "tenant": None}
 

@@ -14,15 +14,19 @@ from stretto.client.records import TaskRecord
 from stretto.client.usage import total
 from stretto.graph import paths
 from stretto.graph.compile import Graph
+from stretto.ledger.catalog.belongings import Owner
 from stretto.ledger.runs.reads import tags_of
 from stretto.ledger.schema.rows import StepRow
 from stretto.services import Services
 from stretto.views.withheld import WITHHELD
-from stretto_workers.flower import questions
+from stretto_workers.flower import calls, questions, waits
 from stretto_workers.flower.snapshot import Snapshot
-from stretto_workers.flower.values import Values
+from stretto_workers.flower.values import Values, as_text
 
 PAGE = 25
+NAMES = 5000  # of the scopes that functions have opened
+DECISIONS_READ = 1000
+STATE_CHARS = 500  # of each value
 NOTICES = 10  # of each kind
 
 
@@ -31,6 +35,7 @@ class View(msgspec.Struct):
     state: str = ""
     search: str = ""
     page: Annotated[int, msgspec.Meta(ge=0)] = 0
+    made: Annotated[int, msgspec.Meta(ge=1)] | None = None  # the page of a function's calls, from 1
 
 
 def describe(services: Services, values: Values, run: Snapshot, view: View) -> dict[str, Any]:
@@ -38,9 +43,14 @@ def describe(services: Services, values: Values, run: Snapshot, view: View) -> d
     return {
         "version": run.version,
         "now": services.ledger.now() / 1000,
-        "summary": _summary(services, run),
+        "summary": _summary(services, values, run),
         "graph": _graph(services, run, scope),
         "maps": _maps(services, run, scope),
+        "state": {
+            name: values.scrub(as_text(each))[:STATE_CHARS] for name, each in run.view.shown_state().items()
+        },
+        "calls": _calls(run, scope, view.made and view.made - 1),
+        "names": {name: call.label for name, call in itertools.islice(run.callers.items(), NAMES)},
         "timeline": run.timeline,
         "chat": questions.chat(services, values.scrub, run),
         "steps": _table(run, view),
@@ -52,11 +62,10 @@ def _counts(row: StepRow | None) -> dict[str, int] | None:
     return {"total": row.children.total, "done": row.children.done} if row and row.children else None
 
 
-def _summary(services: Services, run: Snapshot) -> dict[str, Any]:
+def _summary(services: Services, values: Values, run: Snapshot) -> dict[str, Any]:
     root = run.scopes[""]
     failure, causes = root.error, group_failures(each for each in run.counted if each.state == "failed")
     shown = failure and run.view.error()
-    waits = (run.public(each) for each in run.records.values() if each.signal or each.state == "sleeping")
     return {
         "name": run.meta["name"],
         "status": run.status,
@@ -65,12 +74,22 @@ def _summary(services: Services, run: Snapshot) -> dict[str, Any]:
         "tenant": run.meta.get("tenant"),
         "tags": tags_of(run.meta),
         "usage": total(record.usage for record in run.records.values()),
+        "lock": run.meta.get("lock"),
+        "parent": run.meta.get("parent"),
+        "lost": run.lost,
+        "open_calls": bool(run.ended and int(run.meta.get("open_tokens", 0))),
+        "decisions": _decisions(services, run),
+        "unread": [
+            values.scrub(str(each.data.get("name", WITHHELD)))
+            for each in run.events
+            if each.type == "signal_unread"
+        ][:NOTICES],
         "budget": budget_of(run.meta),
         "timeout": root.timeout and root.timeout / 1000,
         "counts": collections.Counter(record.state for record in run.counted),
         "unopened": sum(_unopened(services, run, row) for row in run.containers.values()),
         "blockers": [] if run.ended else [blocker.message for blocker in find_blockers(services, run.id)],
-        "waits": list(itertools.islice(waits, NOTICES)),
+        "waits": waits.describe(services, run),
         "causes": [cause._asdict() for cause in causes[:NOTICES]],
         "error": failure
         and {
@@ -79,6 +98,26 @@ def _summary(services: Services, run: Snapshot) -> dict[str, Any]:
             "message": shown.message if shown and shown.message != WITHHELD else None,
         },
     }
+
+
+def _decisions(services: Services, run: Snapshot) -> list[dict[str, Any]]:
+    """Who cancelled or resumed it. Its chat says who answered."""
+    times = [event.time for event in run.events if event.type in ("run_cancelled", "run_resumed")]
+    if not times:
+        return []
+    whose = Owner(run.meta.get("tenant"), tags_of(run.meta))
+    nearby = itertools.islice(services.ledger.decisions.find(whose, int(run.created * 1000)), DECISIONS_READ)
+    own = [each for each in nearby if each.run == run.id and each.kind in ("cancel", "resume")]
+    return [{"kind": each.kind, "by": each.by, "time": each.time} for each in own[-NOTICES:]]
+
+
+def _calls(run: Snapshot, scope: str, number: int | None) -> dict[str, Any] | None:
+    """Those of the function that the scope is, or else of the one that opened it."""
+    path = next(
+        (each for each in (run.members[scope][0].path, run.scopes[scope].parent) if each in run.functions),
+        None,
+    )
+    return None if path is None else calls.page(run.calls(path), number, run.members) | {"path": path}
 
 
 def _unopened(services: Services, run: Snapshot, row: StepRow) -> int:
@@ -151,18 +190,26 @@ def _trail(run: Snapshot, scope: str) -> list[dict[str, str]]:
     if parent is None:
         return [{"scope": "", "label": run.meta["name"]}]
     outer = paths.split(parent)[0]
-    return [*_trail(run, outer), {"scope": scope, "label": scope[len(outer) : -1]}]
+    label = run.callers[scope].label if scope in run.callers else scope[len(outer) : -1]
+    return [*_trail(run, outer), {"scope": scope, "label": label}]
 
 
 def _table(run: Snapshot, view: View) -> dict[str, Any]:
     search = view.search.strip().casefold()
+    counted = {record.path for record in run.counted}
     found = [
         record
-        for record in (run.counted if view.state else run.records.values())
-        if view.state in ("", record.state) and search in record.path.casefold()
+        for record in run.ordered
+        if (not view.state or (view.state == record.state and record.path in counted))
+        and (search in record.path.casefold() or search in _caller(run, record).casefold())
     ]
     first = min(view.page, max(0, len(found) - 1) // PAGE) * PAGE
     rows = [
         msgspec.structs.replace(run.public(record), traceback=None) for record in found[first : first + PAGE]
     ]
     return {"rows": rows, "first": first, "size": PAGE, "total": len(found)}
+
+
+def _caller(run: Snapshot, record: TaskRecord) -> str:
+    call = run.callers.get(paths.split(record.path)[0])
+    return call.name if call else ""

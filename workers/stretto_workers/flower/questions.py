@@ -1,8 +1,11 @@
 """Questions and approvals: one run's chat, and the inbox of all runs."""
 
+import itertools
 import json
 from collections.abc import Callable
 from typing import Any
+
+from msgspec.structs import replace
 
 from stretto.client.events import Event
 from stretto.errors import RunNotFound
@@ -12,19 +15,19 @@ from stretto.services import Services
 from stretto.templates.render import to_text
 from stretto.views.run import View
 from stretto.views.viewers import OPERATOR
+from stretto_workers.flower.dialogue import Dialogues
 from stretto_workers.flower.listing import Wanted
 from stretto_workers.flower.snapshot import Snapshot
 
 OPEN = 100  # the oldest so many are shown, so that a new one never displaces another
 CLOSED = 200
-INBOX_RUNS = 2000
 
 Scrub = Callable[[str], str]
 
 
 def chat(services: Services, scrub: Scrub, run: Snapshot) -> dict[str, Any]:
     """Each question with its answer, in the order in which they were asked."""
-    rows = services.ledger.runs.questions(run.id) if run.status == "waiting" else []
+    rows = services.ledger.runs.questions(run.id) if not run.ended else []
     asked = {event.data.get("id"): event for event in run.events if event.type == "question"}
     answers = {event.data.get("id"): event for event in run.events if event.type == "answer"}
     unanswered = {row.id for row in rows}
@@ -46,20 +49,22 @@ def chat(services: Services, scrub: Scrub, run: Snapshot) -> dict[str, Any]:
     return {"cards": [cards[name] for name in asked if name in cards], "more": max(0, len(rows) - OPEN)}
 
 
-def inbox(services: Services, scrub: Scrub, wanted: Wanted) -> dict[str, Any]:
-    """The open questions of the runs that match, oldest first."""
+def inbox(services: Services, scrub: Scrub, dialogues: Dialogues, wanted: Wanted) -> dict[str, Any]:
+    """The open questions for staff of the runs that match, oldest first."""
     runs, cards = services.ledger.runs, []
-    waiting = list(filter(wanted.matches, runs.summaries(wanted.indexed())))
-    found = [(run, row) for run in waiting[-INBOX_RUNS:] for row in runs.questions(run.id)]
+    asking = replace(wanted.indexed(), status=None, asking=True, oldest_first=True)
+    waiting = list(itertools.islice(filter(wanted.matches, runs.summaries(asking, OPEN)), OPEN + 1))
+    found = [(run, row) for run in waiting[:OPEN] for row in runs.questions(run.id) if row.to == "staff"]
     for run, row in sorted(found, key=lambda each: each[1].asked)[:OPEN]:
         try:
-            card = _open(scrub, View(services, run.id, OPERATOR), row)
+            view = View(services, run.id, OPERATOR)
+            card = _open(scrub, view, row) | {"before": dialogues.before(view, row.id)}
             brief = runs.brief(run.id)
         except (RunNotFound, KeyError):  # it was cancelled and deleted meanwhile
             continue
         whose = {"name": run.name, "tenant": brief.get("tenant"), "tags": tags_of(brief)}
         cards.append(card | whose | {"asked": row.asked / 1000})
-    return {"cards": cards, "more": len(found) - len(cards), "unread": max(0, len(waiting) - INBOX_RUNS)}
+    return {"cards": cards, "more": len(found) - len(cards), "unread": len(waiting) > OPEN}
 
 
 def _open(scrub: Scrub, view: View, row: QuestionRow) -> dict[str, Any]:
@@ -73,6 +78,7 @@ def _open(scrub: Scrub, view: View, row: QuestionRow) -> dict[str, Any]:
         "text": None if private else scrub(shown.prompt),
         "open": True,
         "hidden": row.secret or private or row.masked,
+        "to": row.to,
         "tool": row.tool,
         "arguments": [(_spelt(scrub(name)), _spelt(scrub(_text(each)))) for name, each in arguments.items()],
     }

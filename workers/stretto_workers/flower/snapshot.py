@@ -12,15 +12,18 @@ from stretto.client.events import Event
 from stretto.client.records import TaskRecord, read_records
 from stretto.client.run import Run
 from stretto.client.usage import Usage, total
+from stretto.definitions.python import PythonWorkflow
 from stretto.graph import paths
 from stretto.ledger.schema.rows import ScopeRow, StepRow
 from stretto.services import Services
 from stretto.views.run import View
 from stretto.views.viewers import OPERATOR
 from stretto_workers.flower import timeline
+from stretto_workers.flower.calls import Call, calls_of
 from stretto_workers.flower.pools import lapsed_steps
 
 STALE_AFTER = 1000  # milliseconds; a running step's usage changes with no event
+FUNCTIONS = 20  # whose calls are read for the run as a whole
 _UNSHOWN = frozenset({"token"})  # a streamed reply, piece by piece
 
 
@@ -37,6 +40,8 @@ class Snapshot:
     events: list[Event]  # `task` is the whole path, and no private data is left in them
     view: View  # through which the records and events have come
     containers: dict[str, StepRow]  # by path. Their errors may quote private data.
+    functions: list[str]  # the paths of the steps that are workflows in plain Python
+    lost: int  # model calls whose reply never came
 
     @property
     def created(self) -> float:
@@ -70,6 +75,40 @@ class Snapshot:
         left_out = {path for path, row in self.containers.items() if repeats(path, row)}
         return [record for record in self.records.values() if record.path not in left_out]
 
+    def calls(self, path: str) -> list[Call]:
+        if path not in self._calls:
+            record = self.records[path]
+            self._calls[path] = calls_of(record, self.view.transcript(record), self.members)
+        return self._calls[path]
+
+    @functools.cached_property
+    def _calls(self) -> dict[str, list[Call]]:
+        return {}
+
+    @functools.cached_property
+    def callers(self) -> dict[str, Call]:
+        """The call that opened each of the first functions' scopes, whose own names are digests."""
+        return {
+            call.scope: call for path in self.functions[:FUNCTIONS] for call in self.calls(path) if call.scope
+        }
+
+    @functools.cached_property
+    def ordered(self) -> list[TaskRecord]:
+        """With a function's scopes in the order of its calls."""
+        first = {name: place for place, name in enumerate(self.members)}
+        siblings = {path: place for place, path in enumerate(self.records)}
+
+        @functools.cache
+        def place(scope: str) -> tuple[int, ...]:
+            if (parent := self.scopes[scope].parent) is None:
+                return ()
+            own = self.callers[scope].number if scope in self.callers else first.get(scope, 0)
+            return (*place(paths.split(parent)[0]), siblings[parent], own)
+
+        if not self.callers:
+            return list(self.records.values())
+        return [record for scope in sorted(self.members, key=place) for record in self.members[scope]]
+
     def public(self, record: TaskRecord) -> TaskRecord:
         """With the usage of its inner steps."""
         return replace(record, usage=self.sums.get(record.path, record.usage))
@@ -82,7 +121,8 @@ class Snapshot:
             for path, record in self.records.items()
             if path not in self.containers or record.usage.calls
         }
-        return timeline.describe(working, self.events, self.created, self.ended or self.taken)
+        calls = {self.records[path]: self.calls(path) for path in self.functions[:FUNCTIONS]}
+        return timeline.describe(working, self.events, self.created, self.ended or self.taken, calls)
 
 
 @dataclass
@@ -107,7 +147,8 @@ class Snapshots:
             self._catch_up(run_id, watched)
             meta = services.ledger.runs.meta(run_id)
             version = meta.get("ended") or str(services.ledger.now() // STALE_AFTER)
-            version += f":{watched.position}"
+            # A call that was open when its run was cancelled is charged later, with no event.
+            version += f":{watched.position}:{meta.get('spent_tokens')}:{meta.get('open_tokens')}"
             if watched.latest is None or watched.latest.version != version:
                 watched.latest = self._read(run_id, version, meta, list(watched.events))
             return watched.latest
@@ -134,6 +175,24 @@ class Snapshots:
         records = {record.path: record for record in found}
         status = meta["status"] if "ended" in meta else Run(self._services, run_id).status()
         taken = self._services.ledger.now() / 1000
+        functions = [
+            members[name][0].path
+            for name in members
+            if isinstance(runs.graph(run_id, scopes[name].graph).structure, PythonWorkflow)
+        ]
+        lost = sum(share.lost for shares in runs.usage(run_id).values() for share in shares)
         return Snapshot(
-            run_id, version, taken, meta, status, records, scopes, members, events, view, containers
+            run_id,
+            version,
+            taken,
+            meta,
+            status,
+            records,
+            scopes,
+            members,
+            events,
+            view,
+            containers,
+            functions,
+            lost,
         )

@@ -7,6 +7,7 @@ from typing import Any
 
 from stretto.client.events import Event
 from stretto.client.records import TaskRecord
+from stretto_workers.flower.calls import Call
 
 MAX_LANES = 10  # for one worker; past that, bars overlap
 MERGE_FROM = 300  # bars
@@ -28,6 +29,10 @@ _ENDINGS = {
     "signal": "waiting",
 }
 
+# What is waited for, by an event's type or a call's kind
+_WAITS = {"question": "answers", "task_waiting": "signals", "task_sleeping": "sleeps"}
+_WAITS |= {"ask": "answers", "wait": "signals", "sleep": "sleeps"}
+
 
 @dataclass
 class Bar:
@@ -36,12 +41,35 @@ class Bar:
     start: float
     end: float
     count: int = 1
+    label: str | None = None  # of a function's call
 
 
 def describe(
-    records: Mapping[str, TaskRecord], events: list[Event], start: float, now: float
+    records: Mapping[str, TaskRecord],
+    events: list[Event],
+    start: float,
+    now: float,
+    functions: Mapping[TaskRecord, list[Call]] | None = None,
 ) -> dict[str, Any]:
-    groups = _bars(records, events, now)
+    """A function is drawn as its calls."""
+    called = {record: calls for record, calls in (functions or {}).items() if calls}
+    left_out = {record.path for record in called}
+    groups = _bars({path: each for path, each in records.items() if path not in left_out}, events, now)
+    for record, calls in called.items():
+        for call in (each for each in calls if not each.scope):  # the steps in a scope have bars of their own
+            waits = _WAITS.get(call.kind)
+            bar = Bar(
+                record.path,
+                "waiting" if waits else call.state,
+                call.started,
+                call.ended or now,
+                label=call.name,
+            )
+            bisect.insort(
+                groups.setdefault(("", waits) if waits else (record.pool, record.worker or ""), []),
+                bar,
+                key=lambda each: each.start,
+            )
     bars = [bar for group in groups.values() for bar in group]
     end = max([now, *(bar.end for bar in bars)])
     axis = _Axis(start, end, [bar for bar in bars if bar.state != "waiting"])
@@ -61,7 +89,7 @@ def describe(
 def _bars(
     records: Mapping[str, TaskRecord], events: list[Event], now: float
 ) -> dict[tuple[str, str], list[Bar]]:
-    """In the order of their starts. A wait is under ("", ""), for it holds no worker."""
+    """In the order of their starts. A wait is under no pool, for it holds no worker."""
     groups: dict[tuple[str, str], list[Bar]] = {}
     latest: dict[str, Bar] = {}
     for event in events:
@@ -71,9 +99,9 @@ def _bars(
             continue
         if event.type in _ENDINGS and (bar := latest.pop(path, None)):
             bar.end, bar.state = event.time, bar.state if bar.state == "waiting" else _ENDINGS[event.type]
-        if event.type in ("question", "task_sleeping", "task_waiting"):
+        if event.type in _WAITS:
             latest[path] = Bar(path, "waiting", event.time, now)
-            groups.setdefault(("", ""), []).append(latest[path])
+            groups.setdefault(("", _WAITS[event.type]), []).append(latest[path])
         elif event.type == "task_started" or (
             event.type in ("answer", "signal") and record.state != "pending"
         ):

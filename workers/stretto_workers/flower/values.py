@@ -13,12 +13,14 @@ from stretto.ledger.schema.rows import Marked
 from stretto.services import Services
 from stretto.views.run import View
 from stretto.views.viewers import OPERATOR
+from stretto_drivers.errors import StrettoError
 from stretto_memory.artifacts import Artifact
 from stretto_memory.codec.json_data import readable, to_json
 from stretto_memory.errors import NotInMemory
 from stretto_memory.values import artifacts_in
 
 SHOWN_CHARS = 20_000
+SHOWN_FILES = 200  # of a workspace
 SHOWN_ARTIFACTS = 24
 PRIVATE = {"private": True}
 # Not SVG, which can hold a script.
@@ -75,6 +77,19 @@ class Values:
         if index >= len(found) or found[index].private:
             raise NotInMemory("there is no such artifact, or it is private.")
         return found[index]
+
+    def workspace(self, view: View, path: str) -> dict[str, Any]:
+        try:
+            files = view.workspace(path)
+        except StrettoError:  # it has several, which their steps show; or it went with its conversation
+            files = {}
+        shown = itertools.islice(files.items(), SHOWN_FILES)
+        return {"files": [{"path": name, "size": file.size} for name, file in shown], "total": len(files)}
+
+    def workspace_file(self, run_id: str, path: str, name: str) -> Artifact:
+        if (found := View(self._services, run_id, OPERATOR).workspace(path).get(name)) is None:
+            raise NotInMemory("there is no such file, or it is private.")
+        return found
 
     def _read(self, run_id: str, path: str, part: str) -> Marked | None:
         return View(self._services, run_id, OPERATOR).value(path, part)

@@ -32,6 +32,7 @@ class Writer:
         self._results = {each.tool_call_id for each in given.messages if isinstance(each, core.ToolMessage)}
         self._open: str | None = None  # the message that is being streamed
         self._repeating: str | None = None  # a run whose result is that of the run before it
+        self._state: dict[str, Any] = {}
         self._asked: dict[str, updates.Asked] = {}
         self._ended: updates.Ended | None = None
 
@@ -40,6 +41,11 @@ class Writer:
 
     def page(self, view: View, page: list[updates.Update]) -> bytes:
         events = [event for update in page for event in self._events(view, update)]
+        if not (
+            page and all(isinstance(each, updates.Said) for each in page)
+        ):  # no event tells of a new state
+            before, self._state = self._state, view.shown_state()
+            events += [core.StateSnapshotEvent(snapshot=self._state)] if self._state != before else []
         # What cannot be shown cannot be decided here, and waits for staff.
         questions = [each for each in view.questions() if not each.withheld] if self._asked else []
         if questions and all(each.id in self._asked for each in questions):

@@ -5,28 +5,47 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from fastapi import HTTPException
 
 from stretto.definitions.prompt import Agent
+from stretto.tools.memory import RagTool
 from stretto.views.run import ATTACHMENTS
 from stretto_drivers.errors import StrettoError
 from stretto_memory.artifacts import Artifact
 
-QUOTED_BYTES = 20_000  # a longer text is left to the Agent's tools, as a document is
-
-_LISTED = (
-    f"{{% for file in inputs.{ATTACHMENTS} %}}\n\nAttached: {{{{ file.name }}}} {{{{ file }}}}"
-    "{{ inputs.attached_texts[loop.index0] }}{% endfor %}"
-)
+QUOTED_BYTES = 20_000  # a longer text is searched, as a document is
 
 
-def attached(agent: Agent, files: Sequence[Artifact]) -> tuple[Agent, dict[str, Any]]:
-    """The Agent that is told of each file, sees the pictures and reads the short texts; and its further inputs."""
+def attached(agent: Agent, files: Sequence[Artifact], can_search: bool) -> tuple[Agent, dict[str, Any]]:
+    """The Agent that sees the pictures, reads the short texts and searches the rest; and its further inputs."""
     if not files:
         return agent, {}
+    texts, tools = list(map(_quoted, files)), agent.tools
+    pictures = [_file(place) for place, file in enumerate(files) if _is_picture(file)]
+    documents = [_file(place) for place, file in enumerate(files) if not (texts[place] or _is_picture(file))]
+    if documents and can_search:
+        tools = (
+            *tools,
+            RagTool(documents, "Search the attached files.", "read_attachments", model=agent.model),
+        )
+    elif documents and not tools:
+        raise HTTPException(422, "this chat reads only pictures and short text files.")
+    references = [
+        _file(place) if tools else "" for place in range(len(files))
+    ]  # only a tool has a use for one
+    lines = [
+        f"\n\nAttached: {_file(place, '.name')} {reference}{{{{ inputs.attached_texts[{place}] }}}}"
+        for place, reference in enumerate(references)
+    ]
     own = agent.images if isinstance(agent.images, list | tuple) else [agent.images]
-    pictures = [f"{{{{ inputs.{ATTACHMENTS}[{n}] }}}}" for n, file in enumerate(files) if _is_picture(file)]
-    agent = msgspec.structs.replace(agent, input=agent.input + _LISTED, images=(*own, *pictures))
-    return agent, {ATTACHMENTS: list(files), "attached_texts": list(map(_quoted, files))}
+    agent = msgspec.structs.replace(
+        agent, input=agent.input + "".join(lines), images=(*own, *pictures), tools=tools
+    )
+    return agent, {ATTACHMENTS: list(files), "attached_texts": texts}
+
+
+def _file(place: int, field: str = "") -> str:
+    return f"{{{{ inputs.{ATTACHMENTS}[{place}]{field} }}}}"
 
 
 def _is_picture(file: Artifact) -> bool:

@@ -124,6 +124,31 @@ async def download(caller: Keyed, id: str, artifact: str) -> Response:
     return await send(caller, found)
 
 
+class WorkspaceFile(BaseModel):
+    mime: str
+    size: int
+
+
+def _workspace(caller: Caller, run_id: str, task: str) -> dict[str, Artifact]:
+    return View(caller.backend.services, caller.run(run_id).id).workspace(task)
+
+
+@router.get("/runs/{id}/workspace")
+def workspace(caller: Keyed, id: str, task: str = "") -> dict[str, WorkspaceFile]:
+    """Its files, by path. If the run has several workspaces, `task` names a step."""
+    return {
+        path: WorkspaceFile(mime=each.mime, size=each.size)
+        for path, each in _workspace(caller, id, task).items()
+    }
+
+
+@router.get("/runs/{id}/workspace/{file:path}", response_class=Response, responses={200: BINARY})
+async def workspace_file(caller: Keyed, id: str, file: str, task: str = "") -> Response:
+    if (found := (await run_in_threadpool(_workspace, caller, id, task)).get(file)) is None:
+        raise HTTPException(404, f'the workspace of run {id} has no file "{file:.100}" that may be served.')
+    return await send(caller, found)
+
+
 async def send(caller: Caller, artifact: Artifact) -> Response:
     caller.hold_stream()
     stream = caller.exit.enter_context(await run_in_threadpool(artifact.open))

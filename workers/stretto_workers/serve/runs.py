@@ -42,6 +42,7 @@ class Submission(Strict):
     key: str | None = None
     tags: dict[str, str] = {}
     priority: int = 0
+    lock: str | None = None
 
 
 class Answer(Strict):
@@ -85,7 +86,7 @@ def _view(caller: Caller, run: Run) -> View:
 def _written(view: View, status: int = 200) -> Response:
     """Not by pydantic, which cannot write a result that nests deeply."""
     state = view.state()
-    whole = state.model_dump(exclude={"result"}) | {"result": state.result}
+    whole = state.model_dump(exclude={"result", "state"}) | {"result": state.result, "state": state.state}
     return Response(to_json(whole), status, media_type="application/json")
 
 
@@ -114,7 +115,7 @@ async def submit(caller: Keyed, given: Submission, request: Request, wait: Wait 
         args = with_uploads(caller, given.args, given.tags)
         check_types(caller.backend, structure, inputs, args)
         return caller.client.submit(
-            structure, inputs, args, given.key, tags=given.tags, priority=given.priority
+            structure, inputs, args, given.key, tags=given.tags, priority=given.priority, lock=given.lock
         )
 
     if wait:  # first, for a refusal must start nothing
@@ -180,14 +181,14 @@ async def events(caller: Keyed, id: str, last_event_id: LastEventId = None) -> R
 
 
 @router.post("/runs/{id}/cancel", response_model=RunState)
-def cancel(caller: Keyed, id: str) -> Response:
-    (run := caller.run(id)).cancel(by=caller.name)
+def cancel(caller: Keyed, id: str, force: bool = False) -> Response:
+    (run := caller.run(id)).cancel(force=force, by=caller.name)
     return _written(_view(caller, run))
 
 
 @router.post("/runs/{id}/resume", response_model=RunState)
-def resume(caller: Keyed, id: str) -> Response:
-    return _written(_view(caller, caller.run(id).resume(by=caller.name)))
+def resume(caller: Keyed, id: str, force: bool = False) -> Response:
+    return _written(_view(caller, caller.run(id).resume(force=force, by=caller.name)))
 
 
 @router.post("/runs/{id}/answers/{question}", status_code=204)

@@ -89,7 +89,7 @@ class Thread:
         caller, definition, args = self.caller, self.definition(), []
         inputs = with_uploads(caller, self.inputs, self.tags)
         if isinstance(definition, Agent):
-            definition, more = attached(definition, files)
+            definition, more = attached(definition, files, bool(files) and self._can_search(definition))
             known = not earlier or caller.client.conversations.load(self.conversation, last=1)
             inputs, args = inputs | more, [text if known else with_history(text, earlier)]
         elif files:
@@ -100,6 +100,9 @@ class Thread:
             if link is None:  # a link's were checked as it was made
                 check_types(caller.backend, definition, inputs, args)
             return caller.client.submit(definition, inputs, args, self.key(turn), tags=tags, link=link)
+
+    def _can_search(self, agent: Agent) -> bool:
+        return "embedding" in self.caller.backend.catalogue().aliases.get(agent.pool or "prompt", ())
 
     def answer(self, question: str, given: Answer) -> Run:
         """Gives the run that asked. Sending the same answer again does nothing."""

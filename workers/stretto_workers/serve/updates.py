@@ -60,7 +60,7 @@ class Answered:
 class Noted:
     """The run is "held" for someone else's answer, "released" from that, "delayed", or "resumed".
 
-    Or it has made a "handoff", has a new "state", or has "steered" the turn before it, whose result it shares.
+    Or it has made a "handoff", or has "steered" the turn before it, whose result it shares.
     """
 
     what: str
@@ -79,7 +79,7 @@ Update = Started | Said | ToolStarted | ToolEnded | Asked | Answered | Noted | E
 
 _RETRIES = ("task_retrying", "task_recovered", "task_throttled", "model_paused")
 _NOTES = dict.fromkeys(_RETRIES, "delayed") | {"run_resumed": "resumed"}
-_NOTES |= {name: name for name in ("held", "released", "handoff", "steered", "state")}
+_NOTES |= {name: name for name in ("held", "released", "handoff", "steered")}
 
 
 class _Translator:

@@ -58,6 +58,7 @@ class RunState(RunSummary):
     result: Any = None
     withheld: bool = False  # the result is private
     error: RunError | None = None
+    state: dict[str, Any] = {}
     usage: RunUsage
     questions: list[OpenQuestion]
 
@@ -92,6 +93,7 @@ class View(run.View):
             result=result.value,
             withheld=result.private,
             error=RunError(**msgspec.structs.asdict(error)) if error else None,
+            state=self.shown_state(),
             usage=RunUsage(**msgspec.structs.asdict(self.usage())),
             questions=[OpenQuestion(**msgspec.structs.asdict(each)) for each in self.questions()],
         )

@@ -10,9 +10,11 @@ const keyOf = ({ run, question }) => `${DRAFT}${run}:${question}`;
 export const drafts = () =>
   Object.keys(sessionStorage).filter((key) => key.startsWith(DRAFT)).map((key) => JSON.parse(sessionStorage[key]));
 
-function asked({ run, name, tenant, tags = {}, asked: time, step, text, tool, arguments: given }) {
+function asked({ run, name, tenant, tags = {}, asked: time, step, text, tool, arguments: given, to, before = [] }) {
   return [
-    el("small", {}, name ? [el("a", { href: runAddress(run, step) }, name), ` · ${stepName(step)} · ${moment(time)}`, labels({ tenant, tags })] : stepName(step)),
+    el("small", {}, name ? [el("a", { href: runAddress(run, step) }, name), ` · ${stepName(step)} · ${moment(time)}`, labels({ tenant, tags })] : stepName(step),
+      to === "visitor" && " · for the visitor"),
+    before.length > 0 && el("dl", { class: "before" }, before.map(([who, said]) => [el("dt", {}, who), el("dd", {}, said)])),
     el("div", { class: "bubble" }, tool && el("p", {}, "Call ", el("strong", {}, tool), "?"),
       text == null ? el("em", {}, `A private question. Read it with: stretto status ${run}`)
         : tool ? el("dl", {}, given.map(([label, value]) => [el("dt", {}, label), el("dd", {}, value)])) : text),
@@ -70,7 +72,7 @@ function form(first) {
     if (card.answered && card.answer === field.value) sent ??= "Sent."; // only the reply to it was lost
     if (sent || (!card.open && !field.value)) sessionStorage.removeItem(key);
     const closed = sent || !card.open, unsent = !sent && !sending && field.value;
-    const theirs = card.answered ? `Someone else answered: ${outcome(card)}` : GONE;
+    const theirs = card.answered ? `${card.by ?? "Someone else"} answered: ${outcome(card)}` : GONE;
     const said = sending ? "Sending…" : sent ?? (card.open ? notice : unsent ? `Your text was not sent. ${theirs}` : theirs);
     if (status.textContent !== said) status.textContent = status.title = said;
     status.className = sent ? "succeeded" : sending || (closed && !unsent) ? "" : "failed";
@@ -86,13 +88,14 @@ function make(data) {
     const { node, show } = form({ ...draft.card, ...data });
     return { show, node: el("article", {}, asked(data), node) };
   }
-  const answer = el("div", { class: "bubble answer" });
+  const answer = el("div", { class: "bubble answer" }), by = el("small", { class: "by" });
   function show(card) {
     answer.hidden = card.open;
     const said = "answered" in card ? outcome(card) : GONE;
     if (answer.textContent !== said) answer.textContent = said;
+    by.textContent = card.by ? `by ${card.by}` : "";
   }
-  return { show, node: el("article", {}, asked(data), answer) };
+  return { show, node: el("article", {}, asked(data), answer, by) };
 }
 
 export function drawQuestions({ cards: listed, more }) {

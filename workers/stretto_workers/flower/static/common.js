@@ -40,12 +40,18 @@ export const tokens = (usage) => (usage.calls ? count(usage.input_tokens + usage
 const smallSum = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 export const dollars = (n) => (!n ? "–" : `$${n < 0.01 ? smallSum.format(n) : n.toFixed(n < 1 ? 4 : 2)}`);
 export const lostCalls = (n) => n > 0 &&
-  `${plural(n, "model call")} gave no reply, as after a cancel or a worker's death. The provider may bill such a call, ` +
-  "so each is counted at the most that it could have cost.";
+  `${plural(n, "model call")} gave no whole reply, as after a cancel or a worker's death. The provider may bill such a call, ` +
+  "so it counts with what it had written, or with the most that it could have cost where that is not known.";
 export const percent = (share) => `${share * 100}%`;
 export const shorten = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
+// A function's scopes have digests for names, so each is shown as the call that opened it.
+export const callNames = new Map();
+const withCalls = (path) => path.replace(/[^/]+\//g, (part, at) => {
+  const name = callNames.get(path.slice(0, at + part.length));
+  return name ? `${name}/` : part;
+});
 export const stepName = (path) =>
-  path.replace(/\/\/(\d+)/g, " (visit $1)").replace(/\/call-(\d+)-(\d+)-[0-9a-f]{8}(\/function$)?/g, "/call $1.$2");
+  withCalls(path).replace(/\/\/(\d+)/g, " (visit $1)").replace(/\/call-(\d+)-(\d+)-[0-9a-f]{8}(\/function$)?/g, "/call $1.$2");
 
 export function duration(seconds) {
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;

@@ -61,7 +61,7 @@ function route({ from, to, way, loop }, floor) {
 function caption({ kind, state, children, seconds, visits }) {
   const detail = children?.total > 1 ? `${count(children.done)}/${count(children.total)}`
     : state === "succeeded" ? duration(seconds) : state;
-  const name = shorten(kind.replace(/^prompt_|_(execution|generation|run|loader)$/g, "").replaceAll("_", " "), 21 - detail.length);
+  const name = shorten(kind.replace(/^(prompt|workflow)_|_(execution|generation|run|loader)$/g, "").replaceAll("_", " "), 21 - detail.length);
   return `${visits > 1 ? `${visits}× ` : ""}${name} · ${detail}`;
 }
 

@@ -9,13 +9,13 @@ const refresh = watch(async () => {
   if (shown !== wanted) clearQuestions();
   // What was typed for a question that closed meanwhile is shown once more.
   const same = (one, other) => one.run === other.run && one.question === other.question;
-  const late = shown !== undefined || wanted || more ? [] : drafts().map(({ card }) => ({ ...card, open: false }))
+  const late = shown !== undefined || wanted || more || unread ? [] : drafts().map(({ card }) => ({ ...card, open: false }))
     .filter((card) => card.name && !cards.some((open) => same(open, card)));
   shown = wanted;
   drawQuestions({ cards: [...late, ...cards], more });
   const open = cards.length + more;
   byId("count").textContent = (open ? plural(open, "open question") : "Nothing waits for an answer.") +
-    (unread ? `, and ${plural(unread, "newer run")} not read` : "");
+    (unread ? ", and more in newer runs" : "");
   return 1000;
 });
 bindFilters(refresh);

@@ -25,7 +25,7 @@ function row(run) {
 }
 
 const total = ([status, n]) =>
-  el("div", { class: status }, el("dt", {}, status === "running" ? "Not ended" : status), el("dd", {}, count(n)));
+  el("div", { class: status }, el("dt", {}, status), el("dd", {}, count(n)));
 
 const refresh = watch(async () => {
   // `after` holds the last run of each newer page, which is the way back.

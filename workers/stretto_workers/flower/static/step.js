@@ -1,10 +1,10 @@
 // The panel with one step, or with the run's own inputs and result.
 import {
-  address, badge, base, button, byId, change, chip, count, dollars, draw, duration, el, figure, numbers, pager, stepName, tokens,
+  address, badge, base, button, byId, change, chip, count, dollars, draw, duration, el, figure, moment, numbers, pager, stepName, tokens,
 } from "./common.js";
 import { drawTranscript } from "./transcript.js";
 
-const parts = Object.fromEntries(["head", "inner", "output", "item", "input", "transcript", "models", "events"].map((name) =>
+const parts = Object.fromEntries(["head", "inner", "output", "workspace", "item", "input", "transcript", "models", "events"].map((name) =>
   [name, byId("step").appendChild(el("div", { class: "part", "data-part": name }))]));
 const flower = base.replace(/\/runs\/[^/]*$/, "");
 const withheld = () => el("p", { class: "withheld" }, "Private, so not shown.");
@@ -76,6 +76,13 @@ function inside([path, inner], go) {
   ];
 }
 
+const workspace = ([path, { files, total }]) => total > 0 && [
+  el("h3", {}, "Workspace"),
+  el("table", { class: "table" }, el("tbody", {}, files.map(({ path: file, size }) => el("tr", {},
+    el("td", { class: "wraps w-100" }, el("a", { href: address("/file", { path, file }), download: "" }, file)), numbers(bytes(size)))))),
+  total > files.length && el("small", {}, `And ${count(total - files.length)} more, which run.workspace() lists.`),
+];
+
 function usage([models, nested]) {
   const rows = Object.entries(models).map(([alias, used]) => el("tr", {}, el("td", {}, alias),
     numbers(count(used.calls), count(used.input_tokens), count(used.output_tokens), dollars(used.dollars))));
@@ -85,10 +92,14 @@ function usage([models, nested]) {
 }
 
 function history(events, created) {
-  const line = ({ type, time, data: { id, step, secret, fatal, private: hidden, ...data } }) => el("li", {},
+  const ORDER = ["tool", "from", "to", "before", "after"];
+  const rank = ([name]) => (ORDER.includes(name) ? ORDER.indexOf(name) : ORDER.length);
+  const telling = ([name, said]) => said !== false && !(name === "attempt" && said === 1);
+  const line = ({ type, time, data: { id, step, call, secret, fatal, private: hidden, ...data } }) => el("li", {},
     el("time", {}, `+${duration(time - created)}`),
     el("div", {}, el("strong", {}, type === "task_recovered" ? "its worker died or froze" : type.replace(/^task_/, "").replaceAll("_", " ")), hidden && el("em", {}, " private"),
-      Object.entries(data).map(([name, said]) => el("span", {}, el("small", {}, ` ${name} `), String(said)))));
+      Object.entries(data).filter(telling).sort((a, b) => rank(a) - rank(b)).map(([name, said]) =>
+        el("span", {}, el("small", {}, ` ${name} `), name === "until" ? moment(said) : String(said)))));
   return events?.length > 0 && [el("h3", {}, "History"), el("ol", { class: "history" }, events.map(line))];
 }
 
@@ -98,6 +109,7 @@ export function drawStep(path, step, created, go) {
   draw(parts.head, [path, step.record, step.message, step.visits, step.scope], (data) => head(data, go));
   draw(parts.inner, [path, step.inner], (data) => inside(data, go));
   draw(parts.output, [path, step.output], () => value(path ? "Output" : "Result", path, "output", step.output));
+  draw(parts.workspace, [path, step.workspace], workspace);
   draw(parts.item, [path, step.item], () => value("Item", path, "item", step.item));
   draw(parts.input, [path, step.input, step.transcript?.total > 0], () =>
     value(path ? "Input" : "Inputs", path, "input", step.input, madeFrom(path, step, go)));

@@ -3,8 +3,8 @@ import { byId, count, draw, duration, el, percent, stepName } from "./common.js"
 
 const span = (start, end) => ({ left: percent(start), width: percent(end - start) });
 
-function bar({ path, state, start, end, count: steps }, chosen, go) {
-  const label = stepName(path) + (steps > 1 ? ` and ${count(steps - 1)} more` : "");
+function bar({ path, state, start, end, count: steps, label: call }, chosen, go) {
+  const label = (call ?? stepName(path)) + (steps > 1 ? ` and ${count(steps - 1)} more` : "");
   return el("div", {
     class: `bar ${state}${path === chosen ? " chosen" : ""}`, style: span(start, end),
     title: `${label}: ${state}`, onclick: () => go(path),
@@ -17,7 +17,7 @@ export function drawTimeline(timeline, chosen, go) {
     el("div", { class: "idle", style: span(start, end), title: `${duration(seconds)} with no worker busy, shortened` }));
   draw(byId("timeline"), [timeline, chosen], () => !rows.length ? el("p", { class: "empty" }, "No step has started.") : [
     rows.map(({ pool, worker, lanes }) => el("div", { class: "track" },
-      el("div", { class: "who", title: worker }, el("strong", {}, pool || "person"), el("span", {}, worker || "holds no worker")),
+      el("div", { class: "who", title: worker }, el("strong", {}, pool || worker), el("span", {}, pool ? worker : "hold no worker")),
       el("div", { class: lanes.length > 4 ? "lanes dense" : "lanes" },
         gaps(), lanes.map((lane) => el("div", { class: "lane" }, lane.map((each) => bar(each, chosen, go))))))),
     el("div", { class: "track" }, el("div"), el("div", { class: "ticks" }, ticks.map((tick) => el("span", {}, tick ? duration(tick) : "0")))),

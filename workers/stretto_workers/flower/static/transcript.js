@@ -1,6 +1,7 @@
 // A step's model calls and tool calls.
-import { address, count, dollars, draw, duration, el, pager } from "./common.js";
+import { address, count, dollars, draw, duration, el, pager, place } from "./common.js";
 
+const TITLES = { tool_call: "Tool", model_call: "Model", compaction: "Compaction by" };
 const CODE = /arguments|result|traceback|calls$/;
 
 function entry([call, live]) {
@@ -12,7 +13,7 @@ function entry([call, live]) {
     call.attempt > 1 && `attempt ${call.attempt}`,
   ];
   return el("div", { class: `call ${call.failed ? "failed" : call.type}` },
-    el("p", {}, el("strong", {}, `${call.type === "tool_call" ? "Tool" : "Model"} ${call.name}`),
+    el("p", {}, el("strong", {}, `${TITLES[call.type]} ${call.name}`),
       el("small", {}, facts.filter(Boolean).join(" · "))),
     call.private && el("p", { class: "withheld" }, call.failed ? "It failed. Private, so not shown." : "Private, so not shown."),
     call.parts.map(({ label, text, omitted }) => [
@@ -32,5 +33,8 @@ export function drawTranscript(holder, path, transcript, record, turn) {
   while (calls.children.length > transcript.rows.length) calls.lastChild.remove();
   transcript.rows.forEach((call, n) => draw(calls.children[n] ?? calls.appendChild(el("div")),
     [call, record.state === "running" && call.attempt === record.attempts], entry));
+  const wanted = calls.children[place().call - 1 - transcript.first];
+  if (wanted && holder.dataset.call !== place().call) holder.closest("aside").scrollTop += wanted.getBoundingClientRect().top - holder.closest("aside").getBoundingClientRect().top;
+  holder.dataset.call = wanted ? place().call : "";
   draw(holder.lastChild, [transcript.first, transcript.total], () => pager(transcript, turn));
 }

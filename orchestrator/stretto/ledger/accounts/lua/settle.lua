@@ -29,6 +29,7 @@ else
 end
 local bill = request.bill or request.lost and call
 if bill then
+  bill.lost = request.lost
   charge(usage, alias, bill, path)
   usage.refused = nil
   usage.held = request.lost and usage.held or nil

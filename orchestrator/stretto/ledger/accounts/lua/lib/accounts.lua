@@ -31,7 +31,7 @@ function add_bill(usage, alias, bill)
   local share = share_of(usage, alias)
   share.input, share.output = share.input + bill.input, share.output + bill.output
   share.cost, share.calls = share.cost + bill.cost, share.calls + 1
-  if bill.alias then -- a reservation stands in for the bill
+  if bill.lost or bill.alias then -- an estimate, or a reservation, stands in for the bill
     share.lost = (share.lost or 0) + 1
   end
   for _, part in ipairs({ 'cached', 'cache_write', 'reasoning' }) do

@@ -1,0 +1,75 @@
+"""A function's calls through its Context, by name and in order. Its step's transcript has them."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import msgspec
+
+from stretto.client.records import TaskRecord
+from stretto.graph import paths
+from stretto.views.transcripts import TranscriptEntry
+from stretto_workers.step.journal import fingerprint
+
+PAGE = 50
+_OPEN = {"sleep": "sleeping", "wait": "waiting", "ask": "waiting"}
+
+
+class Call(msgspec.Struct, frozen=True):
+    number: int
+    kind: str
+    name: str
+    state: str
+    started: float
+    ended: float | None
+    scope: str | None
+    run: str | None
+
+    @property
+    def label(self) -> str:
+        return f"{self.number}. {self.name}"
+
+
+def calls_of(record: TaskRecord, entries: list[TranscriptEntry], scopes: Collection[str]) -> list[Call]:
+    def call(number: int, entry: TranscriptEntry) -> Call:
+        kind, name = entry.name.partition(" ")[0], entry.name
+        if entry.type == "model_call":
+            kind, name = "model", f"model {entry.name}"
+        elif " " not in name:  # a step's, without its module
+            name = name.rpartition(".")[2]
+        if entry.ended:
+            state = "failed" if entry.error else "succeeded"
+            state = "cancelled" if entry.error == "it was cancelled" else state
+        else:
+            state = "cancelled" if record.ended else _OPEN.get(kind, "running")
+        scope = _scope(record.path, kind, entry.id)
+        run = entry.result if entry.name.startswith("start ") else None
+        return Call(
+            number,
+            kind,
+            name,
+            state,
+            entry.started,
+            entry.ended or record.ended,
+            scope if scope in scopes else None,
+            run,
+        )
+
+    return [call(number, entry) for number, entry in enumerate(entries, 1)]
+
+
+def _scope(path: str, kind: str, label: str) -> str:
+    """Where the call's steps run, if it has any, as `pools/durable/record.py` names it."""
+    digest = fingerprint(*label.rpartition(" ")[0].split(" ", 1))[:10]
+    return paths.child_scope(path, f"{kind if kind in ('prompt', 'run', 'map') else 'step'}-{digest}")
+
+
+def page(calls: list[Call], number: int | None, members: Mapping[str, list[TaskRecord]]) -> dict[str, Any]:
+    """With no `number`, the last, where the function is now."""
+    last = max(0, len(calls) - 1) // PAGE
+    first = (last if number is None else min(number, last)) * PAGE
+    rows = [
+        msgspec.structs.asdict(call) | {"step": members[call.scope][0].path if call.scope else None}
+        for call in calls[first : first + PAGE]
+    ]
+    done = sum(call.state == "succeeded" for call in calls)
+    return {"rows": rows, "first": first, "size": PAGE, "total": len(calls), "done": done}
