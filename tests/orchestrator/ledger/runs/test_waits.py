@@ -143,6 +143,16 @@ def test_a_function_in_memory_holds_no_lease_and_is_woken_on_its_worker(start, l
     assert run.commit(function.attempt).outcome == "ok"
 
 
+@pytest.mark.parametrize("cap", ["max_runs", "max_slots"])
+def test_a_function_in_memory_does_not_wake_past_its_tenants_cap(start, ledger, bare, cap):
+    ledger.tenants.change("acme", {cap: "1"})
+    function = Function(run := start(ONE, meta={"tenant": "acme"}), bare.redis)
+    function.change("stay", conditions=[signal("paid")])
+    start(ONE, meta={"tenant": "acme"}).claim("a")
+    ledger.waits.signal(run.id, "paid", "1", b"now")
+    assert run.states() == {"a": "ready"} and function.change().outcome == "stale"
+
+
 def test_a_function_whose_worker_has_gone_is_woken_on_any(start, ledger, bare):
     function = Function(run := start(ONE), bare.redis)
     function.change("stay", conditions=[signal("paid")])

@@ -33,7 +33,7 @@ function claim(asked)
       hold_for_slot(asked.path, step, party)
       return { outcome = 'dropped' }
     end
-    become(step, 'running')
+    set_state(step, 'running') -- `become` would link most of the library into each claim
     step.claim, step.fence = asked.token, (step.fence or 0) + 1
     step.worker, step.message, step.tolerant = asked.worker, asked.message, asked.tolerant or nil
     if not step.paused and not step.skip then

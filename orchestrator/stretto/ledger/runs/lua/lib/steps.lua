@@ -12,6 +12,10 @@ function count_resting(rests, change)
 end
 
 -- The only place that changes a state. schema/states.py lists the legal transitions.
+function set_state(step, state)
+  step.state = state
+end
+
 -- A waiting step `rests` if it has no work of its own.
 function become(step, state, rests)
   if rests ~= step.rests then
@@ -19,7 +23,7 @@ function become(step, state, rests)
     count_resting(rests, 1)
   end
   step.rests = rests
-  step.state = state
+  set_state(step, state)
 end
 
 function is_wide()
@@ -144,7 +148,9 @@ function end_step(path, step, state, settled)
   emit('task_' .. state, path, step.error or step.skip and { message = step.skip })
   scope.cancelled = scope.cancelled or state == 'cancelled' or nil
   leave_lines(path, step, scope)
-  review()
+  if scope.party or (redis.call('HGET', key, 'resting') or '0') ~= '0' then -- or it cannot change the run's status
+    review()
+  end
   for entry in pairs(step.remotes or {}) do
     redis.call('SADD', KEY.REMOTE_RUNS, entry)
   end
