@@ -4,6 +4,7 @@ import math
 import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import IO, Any, NamedTuple
 
 from stretto_drivers.abort import Abort
@@ -12,6 +13,7 @@ from stretto_memory import artifacts, loaders, names, records
 from stretto_memory.artifacts import Artifact
 from stretto_memory.blobs import BlobStore
 from stretto_memory.collections import catalog, collection
+from stretto_memory.errors import NeedsOcr
 from stretto_memory.indexes import Embedder, Indexes, IndexRecord, Owner, digest_of
 from stretto_memory.locks import Locks
 from stretto_memory.vectors.base import Query, VectorStore
@@ -130,7 +132,8 @@ class TaskMemory:
         # A sheet that gives no rows can still be searched, as a table.
         read = loaders.load if artifact.mime in loaders.RECORDS else loaders.text_of
         try:
-            read(artifact, self._abort)
+            with suppress(NeedsOcr):  # the workers may have the extra that a client lacks
+                read(artifact, self._abort)
         except BaseException:
             self._blobs.delete(artifact.key.rpartition("/")[0])
             raise

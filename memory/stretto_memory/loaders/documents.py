@@ -12,7 +12,7 @@ from typing import IO
 import msgspec
 
 from stretto_drivers.abort import Abort
-from stretto_memory.errors import LimitExceeded, Unreadable
+from stretto_memory.errors import LimitExceeded, NeedsOcr, Unreadable
 from stretto_memory.loaders import formats
 
 MAX_SECONDS = 300.0  # for a document, and again for each page that OCR reads
@@ -49,7 +49,7 @@ class Request(msgspec.Struct, frozen=True):
 class ParseResult(msgspec.Struct, frozen=True):
     document: Document | None = None
     error: str = ""
-    over_limit: bool = False
+    kind: str = ""  # the name of the error's class
     going_on: bool = False  # a page has been read, and more is to come
 
 
@@ -177,7 +177,7 @@ def parse(data: bytes, mime: str, max_unpacked_bytes: int, abort: Abort | None =
     with parsers.borrow(abort) as parser:
         reply = parser.ask(Request(data, mime, max_unpacked_bytes), abort)
     if reply.document is None:
-        raise (LimitExceeded if reply.over_limit else Unreadable)(reply.error)
+        raise {"LimitExceeded": LimitExceeded, "NeedsOcr": NeedsOcr}.get(reply.kind, Unreadable)(reply.error)
     return reply.document
 
 

@@ -9,7 +9,6 @@ import time
 import msgspec
 
 from stretto_drivers.errors import StrettoError
-from stretto_memory.errors import LimitExceeded
 from stretto_memory.loaders import documents, ocr
 from stretto_memory.loaders.documents import ParseResult, Request
 from stretto_memory.loaders.extraction import extract
@@ -40,7 +39,7 @@ def main() -> None:
         try:
             reply = ParseResult(extract(request.data, request.mime, request.max_unpacked_bytes))
         except StrettoError as error:
-            reply = ParseResult(error=str(error), over_limit=isinstance(error, LimitExceeded))
+            reply = ParseResult(error=str(error), kind=type(error).__name__)
         except ImportError as error:
             reply = ParseResult(error=f"the package {error.name} does not load. Install Stretto again.")
         documents.send(replies, reply)
