@@ -19,6 +19,8 @@ from stretto_memory.artifacts import Artifact
 
 R = TypeVar("R")
 
+workflow_functions: set[Callable[..., Any]] = set()
+
 
 class WorkflowFunctionTask(CodeTask, frozen=True, tag="workflow_function"):
     """The one task of a PythonWorkflow. Its function is called with the structure's inputs and args."""
@@ -120,6 +122,7 @@ def workflow(
 
     def structure(target: Callable[..., Any]) -> PythonWorkflow[Any]:
         registered = functions.function(name=name and re.sub(r"[^\w.]+", "_", name))(target)
+        workflow_functions.add(registered)
         kinds = {each.kind for each in inspect.signature(target).parameters.values()}
         takes_any = not kinds.isdisjoint((inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD))
         named = signatures.parameters_of(target).named

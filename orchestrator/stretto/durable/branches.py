@@ -66,8 +66,10 @@ class Branch:
 class Tree:
     """The branches of one execution."""
 
-    def __init__(self, package: str) -> None:
+    def __init__(self, package: str, is_durable: bool) -> None:
         self.package = package  # the function's own
+        # It is a workflow, or has made a call. Any other function does not expect to be executed again.
+        self.is_durable = is_durable
         self.live: set[Branch] = set()
         self.loose: set[Branch] = set()  # the live ones that are in no call
         self.threads: dict[threading.Thread, Branch] = {}

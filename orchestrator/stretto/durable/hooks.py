@@ -10,9 +10,9 @@ import contextlib
 import contextvars
 import functools
 import sys
-import sysconfig
 import threading
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -20,7 +20,12 @@ from stretto.durable import branches
 from stretto.durable.branches import Branch
 from stretto.errors import Cancelled
 
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_OWN = ("stretto", "stretto_workers", "stretto_memory", "stretto_drivers")
+_BETWEEN = (
+    __name__,
+    "stretto.durable.races",
+    *(f"asyncio.{name}" for name in ("base_events", "tasks", "taskgroups", "timeouts")),
+)
 _installing = threading.Lock()
 
 
@@ -58,7 +63,7 @@ def _name(work: Any) -> str:
 
 
 def _start(parent: Branch, start: Any, thread: Any, /) -> None:
-    branch, run = parent.spawn("thread"), thread.run
+    branch, run = parent.spawn(f"thread {thread.daemon}"), thread.run
     parent.tree.remove(branch)  # until it runs
 
     def run_in_branch() -> None:
@@ -138,26 +143,35 @@ def _as_completed(_: Branch, as_completed: Any, /, fs: Iterable[Any], **options:
     return as_completed([asyncio.ensure_future(each) for each in dict.fromkeys(fs)], **options)
 
 
+@functools.cache
+def _is_library(package: str) -> bool:
+    """Whether it is Python's, Stretto's, or in a folder that packages have been installed into."""
+    module = sys.modules.get(package)
+    if package in sys.stdlib_module_names or package in _OWN or module is None:
+        return True
+    place = next(iter(getattr(module, "__path__", ())), None) or getattr(module, "__file__", None)
+    return place is not None and any(Path(place).parent.glob("*.dist-info"))
+
+
 def _is_users(branch: Branch) -> bool:
     """Whether the workflow's own code has called into asyncio."""
     frame: FrameType | None = sys._getframe(1)
-    while frame:
-        module = str(frame.f_globals.get("__name__"))
-        if module == "asyncio.events":  # the task itself is one of asyncio's coroutines
-            break
-        if module != __name__ and not module.startswith(("asyncio.", "stretto.durable.races")):
-            package = module.partition(".")[0]
-            installed = frame.f_code.co_filename.startswith(_INSTALLED) or package.startswith("stretto")
-            return package == branch.tree.package or not installed
+    while frame and frame.f_globals.get("__name__") in _BETWEEN:
         frame = frame.f_back
-    return branch.by_user
+    module = str(frame and frame.f_globals.get("__name__"))
+    if module == "stretto.durable.caller" and frame and frame.f_code.co_name == "first_async":
+        return True
+    if module == "asyncio.events":  # the loop's doing, unless the branch is one of asyncio's own coroutines
+        return branch.by_user and branch.task is not None and branch.task is asyncio.current_task()
+    package = module.partition(".")[0]
+    return package == branch.tree.package or not _is_library(package)
 
 
 def _call_at(
     branch: Branch, call_at: Any, loop: Any, /, when: float, callback: Any, *args: Any, **options: Any
 ) -> Any:
     """The workflow's own `asyncio.sleep`, `wait_for` and `timeout` are calls. A library's, or a step's, are not."""
-    if branch.step or branch.tree.timer is None or not _is_users(branch):
+    if branch.step or not (branch.tree.is_durable and branch.tree.timer and _is_users(branch)):
         return call_at(loop, when, callback, *args, **options)
     return _Timer(loop, branch.tree.timer, when, callback, args)
 

@@ -14,6 +14,7 @@ import threading
 from collections.abc import Callable, Coroutine, Generator, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+from stretto.definitions.python import workflow_functions
 from stretto.durable import branches, failures, hooks
 from stretto.durable.branches import Branch, Tree
 from stretto.durable.protocol import Call, Host, Kind, Message, Order, Rest, Suspended
@@ -50,9 +51,9 @@ Steps = Generator[Ticket, None, T]
 
 
 class Session:
-    def __init__(self, host: Host, package: str = "") -> None:
+    def __init__(self, host: Host, function: Callable[..., Any]) -> None:
         self._host = host
-        self.tree = Tree(package)
+        self.tree = Tree(function.__module__.partition(".")[0], function in workflow_functions)
         self._root = self.tree.add(Branch(self.tree, None, ""))
         self._watcher = Watcher(self.tree)
         self._numbers = itertools.count(1)
@@ -125,7 +126,7 @@ class Session:
         if self._stopped:
             raise Suspended("this execution of the function is over")
         if not self._used:
-            self._used = True
+            self._used = self.tree.is_durable = True
             self._host.connect(self.poke)
 
     def branch(self, owner: str) -> Branch:
@@ -214,17 +215,20 @@ class Session:
 
     def _abandon(self, ticket: Ticket) -> None:
         with self._lock:
+            nesting = ticket.inner and ticket.inner.step in self._nesting
             if self._close(ticket):
                 ticket.branch.move(ticket.branch.next_place("cancelled"))
                 self.post("abandon", ticket.number)
                 ticket.interrupt()
-                if ticket.inner:
+                if ticket.inner and nesting:
                     self.cancel(ticket.inner)
+                elif ticket.inner:
+                    ticket.inner.lost = not ticket.inner.task
 
     def cancel(self, root: Branch) -> None:
         """Raise Cancelled at the calls of the threads under `root`, or at the next call of one that is in none."""
         with self._lock:
-            under = [branch for branch in list(self.tree.live) if root in branch.lineage()]
+            under = {branch for branch in list(self.tree.live) if root in branch.lineage()}
             parents = {branch.parent for branch in under}
             for branch in under:
                 branch.lost = not (branch.calls or branch.task or branch in parents)

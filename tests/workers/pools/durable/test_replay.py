@@ -221,6 +221,18 @@ def test_the_timers_of_asyncio_are_durable(cluster, client):
     until(lambda: run.status() == "cancelled")
 
 
+@stretto.function
+async def sender(effects: Effects, context: AsyncContext) -> None:
+    effects.add("sent")
+    await asyncio.sleep(0.3)
+
+
+def test_a_function_that_makes_no_call_sleeps_in_place(client, effects):
+    task = stretto.CodeExecutionTask("send", sender, {"effects": "{{ args[0] }}"}, pool="prompt")
+    client.run(stretto.Workflow("plain", [task]), args=[effects], timeout=60)
+    assert effects.all() == ["sent"]
+
+
 class ToolContext:
     """As Google's ADK hands one to a tool."""
 

@@ -30,7 +30,7 @@ def invoke(
     if kind:
         from stretto.durable.session import Session  # asyncio is slow to import
 
-        context = kind(**about(), _session=Session(host, function.__module__.partition(".")[0]))
+        context = kind(**about(), _session=Session(host, function))
     if not typed:
         leading, rest = signatures.by_name(function, positional)
         converted = signatures.from_values(function, {**leading, **named})
