@@ -49,6 +49,7 @@ nav:
       - how-to/chat.md
       - how-to/knowledge-base.md
       - how-to/existing-agent.md
+      - how-to/long-process.md
       - how-to/production.md
   - Build:
       - workflows.md
