@@ -349,3 +349,49 @@ def test_it_listens_on_loopback_and_a_key_dies_with_its_execution(cluster, clien
     assert not provider.requests
     assert key not in cluster.logs()
     run.cancel()
+
+
+@stretto.workflow
+def edited(context: Context, effects: Effects, how: str) -> list:
+    """After the deploy it leaves out its first request, as a cache would, or has other text in its second."""
+    client, deployed = sdk(context), effects.flag("deployed")
+    first = "one" if deployed and how == "cached" else say(client, "one").content
+    context.step(effects.add)(first)
+    texts = {"time": f"two at {time.strftime('%H:%M:%S')}.{time.time_ns()}", "corrected": f"two {deployed}"}
+    second = say(client, texts.get(how, "two")).content
+    context.ask(second)
+    return [first, second]
+
+
+@pytest.mark.parametrize("how", ["cached", "time", "corrected"])
+def test_a_replay_may_leave_a_request_out_or_change_its_text(cluster, client, provider, effects, how):
+    run = client.submit(edited, {"effects": effects, "how": how})
+    [question] = questions(run)
+    until(lambda: holds_no_worker(cluster, run))
+    effects.raise_flag("deployed")
+    answer(run, "yes")
+    assert (run.result(60), effects.all(), len(provider.requests)) == (["one", question.prompt], ["one"], 2)
+
+
+@stretto.workflow
+def talking(context: Context, effects: Effects) -> None:
+    import openai
+
+    try:
+        for _ in range(3):
+            with contextlib.suppress(openai.APIError):  # as a framework may
+                say(sdk(context))
+        context.step(effects.add)("went on")
+    finally:
+        context.step(effects.add)("cleaned up")
+
+
+def test_a_cancel_stops_the_request_in_flight_and_reaches_the_function(client, provider, effects):
+    over = threading.Event()
+    provider.on("default", lambda request: over.wait(60) and None)
+    run = client.submit(talking, {"effects": effects})
+    until(lambda: provider.requests)
+    run.cancel()
+    until(lambda: run.status() == "cancelled")
+    over.set()
+    assert (effects.all(), len(provider.requests)) == (["cleaned up"], 1)

@@ -141,3 +141,28 @@ def test_signals_are_taken_once_across_restarts_kills_and_a_deploy_and_memory_st
         result, memory = looping.feed(cluster, 1000, every=50, kills=2)
     assert result == looping.expected(1000)
     assert max(memory) < 2 * min(memory)
+
+
+@stretto.workflow
+def careful(context: Context, effects: Effects) -> None:
+    try:
+        context.wait("go")
+    finally:
+        context.step(effects.add)("refund")
+        context.step(effects.add)(context.wait("refunded"))
+
+
+@pytest.mark.long
+def test_a_clean_up_outlives_its_worker(new_cluster, effects):
+    cluster = new_cluster(lease=2).pools("prompt")
+    run = cluster.client.submit(careful, {"effects": effects})
+    until(lambda: run.status() == "waiting")
+    cluster.kill(*cluster.workers)
+    run.cancel()
+    cluster.pools("prompt")
+    until(lambda: effects.all() and run.status() == "waiting")
+    cluster.kill(*cluster.workers)
+    run.signal("refunded", "release")
+    cluster.pools("prompt")
+    until(lambda: run.status() == "cancelled")
+    assert effects.all() == ["refund", "release"]
