@@ -18,7 +18,7 @@ from tests.support.provider import Provider
 def _cluster(**settings):
     with tempfile.TemporaryDirectory() as home, Provider() as provider:
         provider.on("default", lambda request: "word " * 200)
-        with Cluster(home, [looping], models=aliases(provider), **settings) as cluster:
+        with Cluster(home, [looping], models=aliases(provider), persistence="none", **settings) as cluster:
             cluster.redis.config_set("appendonly", "no")
             yield cluster
 
