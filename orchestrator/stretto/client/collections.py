@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import os
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar, Unpack
@@ -187,20 +186,16 @@ class Collection:
         self, id: str, content: Any, metadata: Mapping[str, Any] | None, private: bool | None, tags: Tags
     ) -> Indexing:
         about, as_of, tags = checked_for_document(metadata), self._as_of(), checked_tags(tags)
-        with tempfile.TemporaryDirectory() as scratch:
-            if not isinstance(
-                content, File | Artifact
-            ):  # as a file it can be private, and it stays out of Redis
-                data, name = document_content(checked_id(id), content)
-                content = File(Path(scratch, name))
-                Path(content.path).write_bytes(data)
-            content = copy.copy(content)
-            content.private = bool(private or content.private)
-            self._stored.set_access(
-                {checked_id(id): Access(None if metadata is None else about, content.private)}, as_of
-            )
-            document = {"id": id, "content": content, "metadata": about, "private": private}
-            return Indexing(self._start([document], [], as_of, tags), SyncReport([], [], [], {}, {}))
+        if not isinstance(content, File | Artifact):  # as a file it can be private, and it stays out of Redis
+            data, name = document_content(checked_id(id), content)
+            content = File(data, name=name)
+        content = copy.copy(content)
+        content.private = bool(private or content.private)
+        self._stored.set_access(
+            {checked_id(id): Access(None if metadata is None else about, content.private)}, as_of
+        )
+        document = {"id": id, "content": content, "metadata": about, "private": private}
+        return Indexing(self._start([document], [], as_of, tags), SyncReport([], [], [], {}, {}))
 
     def _start_reindex(self, model: str | None) -> Indexing:
         if not (begun := reindexing.begin(self._stored.catalog)):

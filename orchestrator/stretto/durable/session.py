@@ -20,6 +20,7 @@ from stretto.durable.branches import Branch, Tree
 from stretto.durable.protocol import Call, Host, Kind, Message, Order, Rest, Suspended
 from stretto.durable.rest import Watcher
 from stretto.errors import Cancelled
+from stretto_memory.artifacts import Artifact
 
 T = TypeVar("T")
 
@@ -116,6 +117,9 @@ class Session:
                 self._holds.add(self._root)  # until it has left
 
         return main()
+
+    def keep_file(self, fields: dict[str, Any]) -> Artifact:
+        return self._host.keep_file(fields)
 
     def gateway(self) -> tuple[str, str]:
         self._use()

@@ -15,6 +15,7 @@ from stretto.durable.branches import Branch
 from stretto.durable.protocol import Suspended
 from stretto.durable.session import Session, Steps, Ticket
 from stretto.errors import Cancelled
+from stretto.files.results import with_artifacts
 from stretto_memory import values
 
 T = TypeVar("T")
@@ -108,7 +109,7 @@ class Work:
                 yield results.append
             finally:
                 changes = self._originals.changes()
-            value = values.encode(results[0])
+            value = values.encode(with_artifacts(results[0], session.keep_file))
         except Exception as raised:
             self._error, error = raised, failures.describe(raised)
         except (Cancelled, Suspended, asyncio.CancelledError, GeneratorExit):

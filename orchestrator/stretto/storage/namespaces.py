@@ -46,10 +46,10 @@ def stored_handle(services: Services, tenant: str | None, name: str) -> Artifact
 
 def store_value(memory: TaskMemory, namespace: str, value: Any, private: bool) -> Artifact:
     if isinstance(value, File):
-        path = Path(value.path)
         with value.open() as stream:
-            mime = loaders.mime_of(path.name)
-            return memory.store(namespace, stream, mime, name=path.name, private=private or value.private)
+            return memory.store(
+                namespace, stream, value.mime, name=value.name, private=private or value.private
+            )
     if isinstance(value, Artifact):
         private |= value.private
         return memory.store(namespace, value.read(), value.mime, name=value.name, private=private)

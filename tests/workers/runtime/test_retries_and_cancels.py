@@ -255,7 +255,7 @@ ONE_STEP = Workflow("w", [step("a", value=1)])
     ("misuse", "message"),
     [
         (lambda client: client.submit(ONE_STEP, key=""), "`key`"),
-        (lambda client: client.submit(ONE_STEP, {"file": File(b"content")}), "File takes a path"),
+        (lambda client: client.submit(ONE_STEP, {"file": File(7)}), "File takes a path"),
         (
             lambda client: client.submit(Workflow("w", [step("a", value="{{ args[0] }}")]), args=None),
             "0 given",

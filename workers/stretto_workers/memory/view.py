@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stretto.definitions.retrieval import IndexTask
+from stretto.files.uploads import mime_in
 from stretto.storage.namespaces import not_stored, open_memory, query_of, store_value, value_of
 from stretto_drivers.errors import StrettoError
 from stretto_memory import values
@@ -26,6 +27,8 @@ class StepMemory:
 
     def keep(self, value: Any, name: str | None = None) -> Artifact:
         step = self._step
+        if isinstance(value, bytes | bytearray | memoryview):
+            value = step.store(content := bytes(value), mime_in(content), name)
         artifact = value if isinstance(value, Artifact) else step.store(*values.as_content(value), name)
         step.seen.append(artifact)
         if not is_named(artifact):

@@ -190,3 +190,18 @@ def test_a_turn_that_breaks_off_keeps_its_refund_once(client, provider, how):
         (True, 1),
         *[(False, 0)] * 2,
     ]
+
+
+@stretto.function
+def damaged(text: str) -> str:
+    return "half \ud83d " + text
+
+
+def test_half_a_character_is_no_harm_to_a_turn(client, provider):
+    script(
+        provider, Reply(tool_calls=[("damaged", '{"text": "\\ud83d"}'), ("damaged", {"text": "a"})]), "Done."
+    )
+    assert (
+        client.run(Agent("a", tools=[damaged], conversation="halves"), args=["\ud83d"], timeout=60) == "Done."
+    )
+    assert client.conversations.load("halves")[0].tools[-1].result.endswith(" a")

@@ -7,6 +7,7 @@ from typing import Any
 
 from stretto.definitions import functions, signatures
 from stretto.durable.protocol import Host
+from stretto.files.results import with_artifacts
 from stretto_drivers.abort import Abort
 
 
@@ -46,11 +47,11 @@ def invoke(
 
     def run() -> tuple[Any, str | None]:
         if context is None:
-            return finished(call(), abort), None
+            return with_artifacts(finished(call(), abort), host.keep_file), None
         with context._session.executing(context._calls.timer) as session:
             result = call()
             result = finished(session.as_main(result) if inspect.iscoroutine(result) else result, abort)
-        return result, context.next_task
+        return with_artifacts(result, host.keep_file), context.next_task
 
     return contextvars.Context().run(run)
 

@@ -15,6 +15,7 @@ import msgspec
 from stretto.definitions import imports
 from stretto.durable.protocol import Host, Suspended
 from stretto.errors import CodeError
+from stretto.files.uploads import mime_in
 from stretto_drivers.errors import StrettoError
 from stretto_memory import artifacts, values
 from stretto_memory.blobs import BlobStore, open_blobs
@@ -102,7 +103,7 @@ def _serve(line: _Line, codec: values.Codec, request: bytes) -> list[Any]:
         result, next_task = invoke(name, (), arguments, lambda: about, host)
     if bytes_folder and isinstance(result, bytes) and len(result) > values.INLINE_BYTES:
         # Straight to the store, so that only this process ever holds them. The worker settles the mark.
-        stored = artifacts.store(codec.blobs, bytes_folder, result, "application/octet-stream", private=True)
+        stored = artifacts.store(codec.blobs, bytes_folder, result, mime_in(result), private=True)
         return ["stored", stored, next_task]
     return ["return", result, next_task]
 

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from stretto.definitions import functions, signatures
 from stretto.durable.protocol import Message, Order, Rest
+from stretto.files.uploads import File, store_file
 from stretto_memory import values
+from stretto_memory.artifacts import Artifact, run_folder
 from stretto_workers.step.journal import fingerprint
 from stretto_workers.step.step import Step
 
@@ -60,6 +62,14 @@ class FunctionHost:
 
                 self._gateway = Gateway(self._calls)
             return self._gateway.url, self._gateway.key
+
+    def keep_file(self, fields: dict[str, Any]) -> Artifact:
+        step, file = self._step, File(**fields)
+        file.private |= step.private or step.task.private
+        stored = store_file(file, step.services.blobs, run_folder(step.run_id))
+        # Two names for the same content must give two handles.
+        name = fingerprint(stored.namespace, stored.name)[:12]
+        return step.memory.keep(stored.replace(namespace=f"artifact-{name}"))
 
     def __enter__(self) -> None:
         pass

@@ -39,7 +39,7 @@ def window_of(step: Step, alias: str, max_tokens: int | None) -> Window:
 
 def tokens_in(text: str) -> int:
     """By length alone, figures and other scripts would overflow a window that English fits."""
-    return _TOKEN.subn(b"", text.encode())[1]
+    return _TOKEN.subn(b"", text.encode(errors="replace"))[1]
 
 
 def pieces(text: str, tokens: int) -> Iterator[str]:
