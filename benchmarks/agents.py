@@ -34,7 +34,7 @@ def read_page(number: int, size: int) -> str:
 def started() -> Iterator[tuple[Any, Any]]:
     with tempfile.TemporaryDirectory() as home, Provider() as provider:
         models = aliases(provider, context_window=WINDOW)
-        with Cluster(home, [sys.modules[__name__]], models=models) as cluster:
+        with Cluster(home, [sys.modules[__name__]], models=models, archive_after=3600) as cluster:
             yield cluster.pools("prompt", "code", "other"), provider
 
 

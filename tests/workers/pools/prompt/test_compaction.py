@@ -27,7 +27,9 @@ def cluster(request, provider, tmp_path_factory):
     models["threads"]["api"] = "responses"
     models["unknown"] = aliases(provider, "unknown")["unknown"]
     models["wide"] = aliases(provider, "wide", context_window=32_000)["wide"]
-    with Cluster(tmp_path_factory.mktemp("home"), [request.module], models=models) as running:
+    with Cluster(
+        tmp_path_factory.mktemp("home"), [request.module], models=models, archive_after=3600
+    ) as running:
         running.worker("prompt", "other")
         yield running
 

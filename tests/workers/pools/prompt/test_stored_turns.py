@@ -23,7 +23,9 @@ def cluster(request, provider, tmp_path_factory):
     models = aliases(provider, "plain", "trusted", context_window=32_000)
     models["plain"]["native_tools"] = False
     models["trusted"]["trusted"] = True
-    with Cluster(tmp_path_factory.mktemp("home"), [request.module], models=models) as running:
+    with Cluster(
+        tmp_path_factory.mktemp("home"), [request.module], models=models, archive_after=3600
+    ) as running:
         yield running.pools("prompt")
 
 
