@@ -12,12 +12,12 @@ from typing import Any
 
 import psutil
 
-import stretto
 import tests.conftest  # noqa: F401  for the environment that it sets
 from stretto import Agent, FunctionTool
 from stretto.tools import WorkspaceTool
+from tests.support import long_agents
 from tests.support.cluster import Cluster, aliases
-from tests.support.long_agents import FACT, SEARCH, is_summary, long_agent, page, within
+from tests.support.long_agents import FACT, SEARCH, is_summary, long_agent, page, read_page, within
 from tests.support.provider import Provider, Reply
 
 WINDOW = 32_000
@@ -25,16 +25,11 @@ LENGTH = 500
 FILES = 5000
 
 
-@stretto.function(name="read_page")
-def read_page(number: int, size: int) -> str:
-    return page(number, size)
-
-
 @contextmanager
 def started() -> Iterator[tuple[Any, Any]]:
     with tempfile.TemporaryDirectory() as home, Provider() as provider:
         models = aliases(provider, context_window=WINDOW)
-        with Cluster(home, [sys.modules[__name__]], models=models, archive_after=3600) as cluster:
+        with Cluster(home, [long_agents], models=models, archive_after=3600) as cluster:
             yield cluster.pools("prompt", "code", "other"), provider
 
 

@@ -50,6 +50,7 @@ def test_the_finished_run_opens_whole(client, runs):
     assert run.usage("default").calls == 4
     assert run.usage().dollars > 0
     assert [event.type for event in run.events()][-1] == "run_succeeded"
+    assert {"cancelled", "finished", "waiting"} <= set(client.conversations.list())
     assert [turn.input for turn in client.conversations.load("finished")] == ["The ferry leaves at nine."]
 
 

@@ -2,6 +2,7 @@
 
 import json
 
+import stretto
 from tests.support.provider import Raw, Reply, tokens
 
 FACT = "The vault code is 7391-K."
@@ -11,6 +12,11 @@ SEARCH = "search_history"
 def page(number, size):
     filler = f"Page {number} tells of the weather, the harvest and the price of wool. " * (size // 120 + 1)
     return (filler[: size // 2] + f" {FACT} " * (number == 3) + filler)[:size]
+
+
+@stretto.function
+def read_page(number: int, size: int = 3000) -> str:
+    return page(number, size)
 
 
 def is_summary(request):

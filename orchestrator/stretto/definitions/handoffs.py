@@ -14,8 +14,8 @@ _OWN = (
 
 def team_of(task: PromptTask) -> dict[str, Agent]:
     """The agents that the task may hand over to, directly or not, by name."""
-    given = [tool.structure for tool in task.own_tools() if isinstance(tool, HandoffTool)]
-    return {member.name: member for each in given if isinstance(each, Agent) for member in each.team()}
+    handoffs = (tool for tool in task.own_tools() if isinstance(tool, HandoffTool))
+    return {agent.name: agent for tool in handoffs for agent in tool.team()}
 
 
 def taken_over(task: PromptTask, structure: Structure, name: str) -> PromptTask:

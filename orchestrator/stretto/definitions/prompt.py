@@ -70,6 +70,11 @@ class PromptTask(Task, frozen=True, tag="prompt"):
             yield "with `reflect_on_tool_use=False` nobody would answer after a handoff. Remove one or the other."
         for tool in handoffs:
             yield from tool.conflicts(self)
+        named: dict[str, Agent] = {}
+        for agent in (each for tool in handoffs for each in tool.team()):
+            bare = msgspec.structs.replace(agent, handoffs=())
+            if named.setdefault(agent.name, bare) != bare:
+                yield f'two different agents in its `handoffs` are named "{agent.name}". Rename one.'
         if self.batch and self.stream:
             yield "a reply from a batch cannot be streamed. Remove `stream` or `batch`."
         if self.output_schema is not None and self.output_type is not None:
@@ -118,6 +123,9 @@ class HandoffTool(Tool, frozen=True, tag="handoff"):
     @property
     def target(self) -> str:
         return self.structure if isinstance(self.structure, str) else self.structure.name
+
+    def team(self) -> Iterator["Agent"]:
+        return self.structure.team() if isinstance(self.structure, Agent) else iter(())
 
     def references(self) -> Iterator[Reference]:
         """The specialist's role and tools see the names of the agent that hands over."""

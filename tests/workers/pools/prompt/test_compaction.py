@@ -6,10 +6,10 @@ import threading
 
 import pytest
 
-import stretto
 from stretto import Agent, AssistantTask, Budget, FunctionTool, RunFailed, Workflow
+from tests.support import long_agents
 from tests.support.cluster import Cluster, aliases, until
-from tests.support.long_agents import FACT, SEARCH, is_summary, long_agent, page, within
+from tests.support.long_agents import FACT, SEARCH, is_summary, long_agent, page, read_page, within
 from tests.support.provider import Reply, tokens
 from tests.support.scripts import calls, offered, said, script
 from tests.support.tool_use import namespace_in, told
@@ -20,7 +20,7 @@ WINDOW = 4000
 
 
 @pytest.fixture(scope="module")
-def cluster(request, provider, tmp_path_factory):
+def cluster(provider, tmp_path_factory):
     models = aliases(provider, "cheap", "trusted", "plain", "threads", context_window=WINDOW)
     models["trusted"]["trusted"] = True
     models["plain"]["native_tools"] = False
@@ -28,15 +28,10 @@ def cluster(request, provider, tmp_path_factory):
     models["unknown"] = aliases(provider, "unknown")["unknown"]
     models["wide"] = aliases(provider, "wide", context_window=32_000)["wide"]
     with Cluster(
-        tmp_path_factory.mktemp("home"), [request.module], models=models, archive_after=3600
+        tmp_path_factory.mktemp("home"), [long_agents], models=models, archive_after=3600
     ) as running:
         running.worker("prompt", "other")
         yield running
-
-
-@stretto.function
-def read_page(number: int, size: int = 3000) -> str:
-    return page(number, size)
 
 
 def reader(rounds, tool=read_page, **options):

@@ -96,6 +96,7 @@ def test_a_private_dialogue_is_not_handed_to_an_untrusted_model(client, provider
         (Agent("b", role="For {{ inputs.user }}"), "inputs.user"),
         (Agent("b", model="absent"), "absent"),
         (Workflow("b", [step("s")]), "takes Agents"),
+        (Agent("b", handoffs=[Agent("b", role="Another")]), "two different agents"),
         ("nobody", 'no structure is registered as "nobody"'),
     ],
 )

@@ -84,7 +84,13 @@ class Conversation:
 
     def draft(self, name: str, part: Turn, by: Step | None = None, given: Iterable[Artifact] = ()) -> None:
         """Keep a part of this turn, also if the turn breaks off. `by` is the fork that made a tool call."""
-        self._check(self._store.draft(self._step.attempt, self.id, name, self._whole(part, by, given)))
+        step, given = self._step, list(given)
+        # A retry would make the tool call again, so this waits for the blob store.
+        self._check(
+            step.keep_paid(
+                lambda: self._store.draft(step.attempt, self.id, name, self._whole(part, by, given))
+            )
+        )
 
     def add(self, closing: Turn) -> None:
         self._check(self._store.add(self._step.attempt, self.id, self._whole(closing, None, ())))

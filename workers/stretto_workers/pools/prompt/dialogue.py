@@ -143,21 +143,14 @@ class Dialogue:
         can_shrink = bool(earlier or progress.messages or self._thread)
         if can_shrink:
             self._fit(request)
+        stream = streaming(self.step, progress.calls + 1) if self._streams(prose) else None
         try:
-            with (
-                streaming(self.step, progress.calls + 1)
-                if self._streams(prose)
-                else contextlib.nullcontext() as sink
-            ):
-                reply = ask(self.step, self.alias, request, sink)
+            with stream or contextlib.nullcontext() as on_text:
+                reply = ask(self.step, self.alias, request, on_text)
         except TooLong:
-            # Not again, if the last try made it no smaller.
             tried = progress.compacted > progress.calls and progress.refused
-            if (
-                can_shrink
-                and self._summariser
-                and not (tried and self.view.scale.of_request(request) >= tried)
-            ):
+            in_vain = tried and self.view.scale.of_request(request) >= tried
+            if can_shrink and self._summariser and not in_vain:
                 self._compact(request, refused=True)
             raise
         progress.calls += 1
@@ -210,9 +203,7 @@ class Dialogue:
 
     def _compact(self, request: ChatRequest, refused: bool) -> NoReturn:
         step, progress, entry = self.step, self.progress, self._compaction
-        step.journal.put(
-            entry, Marked(refused)
-        )  # a replay compacts here too, and asks for the same summaries
+        step.journal.put(entry, Marked(refused))  # so that a replay compacts here too
         size, (fixed, room), started = self.view.scale.of_request(request), self._room(request), time.time()
         if refused and self._thread:  # our own copy of the conversation takes over
             progress.unthreaded = True
