@@ -24,7 +24,7 @@ from tests.support.tool_use import told
 
 pytestmark = pytest.mark.slow
 
-POOLS = ["prompt", "other"]
+POOLS = ["prompt", "other", "code"]
 
 
 @stretto.function
@@ -205,3 +205,20 @@ def test_half_a_character_is_no_harm_to_a_turn(client, provider):
         client.run(Agent("a", tools=[damaged], conversation="halves"), args=["\ud83d"], timeout=60) == "Done."
     )
     assert client.conversations.load("halves")[0].tools[-1].result.endswith(" a")
+
+
+@stretto.workflow
+def afresh(context: stretto.Context, again: bool = False) -> str:
+    agent = Agent("a", "Refund.", tools=[refund, hang], conversation="restarted")
+    name, answer = context.first(answered=lambda: context.run(agent), told=lambda: context.wait("restart"))
+    return answer if name == "answered" else context.restart(again=True)
+
+
+def test_a_turn_that_a_restart_broke_off_is_not_mixed_with_the_next(client, provider):
+    requests = script(provider, calls("refund", order=1), calls("hang"), "Done.")
+    run = client.submit(afresh)
+    until(lambda: len(requests) == 2)
+    run.signal("restart")
+    assert run.result(60) == "Done."
+    broken, whole = client.conversations.load("restarted")
+    assert (broken.broken, broken.tools[0].result, whole.tools) == (True, "refunded 1", [])

@@ -4,7 +4,7 @@ if redis.call('HEXISTS', key .. PART.DATA, request.mark) == 1 then
   return reply({ outcome = 'ok' })
 end
 local box, step = read_mailbox(), read('steps', request.path)
-local over = step and step.ended and not is_under_way(member(request.path))
+local over = step and step.ended and not redis.call('ZSCORE', key .. PART.ACTIVE, request.path)
 if box.closed or over or redis.call('HGET', key, 'status') ~= 'running' then
   return reply({ outcome = 'ended' })
 elseif box.sent >= request.most then

@@ -23,6 +23,7 @@ function is_under_way(owner)
   local id, path = owner:match('^([^|]*)|(.*)$')
   return redis.call('HGET', KEY.RUN .. id, 'status') == 'running'
     and redis.call('ZSCORE', KEY.RUN .. id .. PART.ACTIVE, path) ~= false
+    and redis.call('HEXISTS', KEY.RUN .. id .. PART.DATA, FIELD.TURN_BEGAN .. path) == 1 -- a restart uses paths again
 end
 
 -- The owners of the drafts whose steps go on, and of those that broke off. Each list is oldest first.
