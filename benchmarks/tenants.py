@@ -1,10 +1,11 @@
-"""Tenants' budgets and fair turns, and what sleeping runs cost.
+"""Tenants' budgets and fair turns, and what sleeping and waiting runs cost.
 
-    python -m benchmarks.tenants [budget] [fairness] [sleeping]
+    python -m benchmarks.tenants [budget] [fairness] [sleeping] [lists]
 
 The provider is the test suite's, on loopback, and the counts of tokens and calls are its own.
 """
 
+import functools
 import random
 import sys
 import tempfile
@@ -14,11 +15,16 @@ from collections import Counter
 
 import psutil
 
-from stretto import Agent, Budget, SleepTask, Workflow
+from stretto import Agent, Budget, SleepTask, UserInputTask, Workflow
 from stretto.graph.compile import graph_of
+from stretto.ledger.catalog.listing import STATUSES
 from stretto.ledger.protocol import Attempt, ClaimRequest
 from stretto.ledger.schema import keys
-from stretto.ledger.schema.rows import Condition
+from stretto.ledger.schema.rows import Condition, QuestionRow
+from stretto_workers.flower.dialogue import Dialogues
+from stretto_workers.flower.listing import Wanted
+from stretto_workers.flower.questions import inbox
+from stretto_workers.flower.values import Values
 from tests.support.accounts import Accounts
 from tests.support.cluster import Cluster, aliases, until
 from tests.support.provider import Provider
@@ -114,10 +120,39 @@ def sleeping(cluster, provider, runs=100_000, seconds=20):
     return {"none": none, runs: idle(), "bytes a run": cluster.redis.info("memory")["used_memory"] // runs}
 
 
+def lists(cluster, provider, sizes=(1000, 100_000)):
+    """Redis's commands for a page. A third of the runs each ask, wait for a signal and sleep."""
+    ledger, graph = cluster.services.ledger, graph_of(Workflow("ask", [UserInputTask("ask", "Well?")]))
+    waits = [
+        Condition("answer", "ask", question=QuestionRow("q", "ask", "Well?")),
+        Condition("signal", "ask", "go", "journal:ask:go"),
+        Condition("time", "ask", ends=ledger.now() + 90 * 86_400_000),
+    ]
+    pages = {status: functools.partial(cluster.client.runs, 50, status=status) for status in STATUSES}
+    dialogues = Dialogues(cluster.services, Values(cluster.services))
+    pages["inbox"] = lambda: inbox(cluster.services, str, dialogues, Wanted())
+
+    def commands(page):
+        page()
+        before = cluster.redis.info("stats")["total_commands_processed"]
+        page()
+        return cluster.redis.info("stats")["total_commands_processed"] - before - 1
+
+    cluster.redis.config_set("appendonly", "no")
+    found = {}
+    for number in range(1, max(sizes) + 1):
+        run_id, [step] = ledger.moves.start(f"{number:016x}", graph, {}, {}, None, "ask")
+        ledger.moves.claim(run_id, ClaimRequest("ask", step.epoch, "token", "worker", "message", 60_000, []))
+        ledger.waits.leave(Attempt(run_id, "ask", 1), 0, [waits[number % 3]])
+        if number in sizes:
+            found[number] = {name: commands(page) for name, page in pages.items()}
+    return found
+
+
 if __name__ == "__main__":
     import tests.conftest  # noqa: F401  for the environment that it sets
 
-    cases = {case.__name__: case for case in (budget, fairness, sleeping)}
+    cases = {case.__name__: case for case in (budget, fairness, sleeping, lists)}
     for name in sys.argv[1:] or cases:
         with tempfile.TemporaryDirectory() as home, Provider() as provider:
             models = aliases(provider, input_price=PRICE, output_price=PRICE)

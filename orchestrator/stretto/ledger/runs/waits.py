@@ -4,8 +4,6 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-import msgspec
-
 from stretto import limits
 from stretto.ledger.connection.connection import Connection
 from stretto.ledger.protocol import Attempt, Claimed, Result, Written
@@ -72,17 +70,6 @@ class Waits:
         return self.change(
             attempt, "leave", seen, {"conditions": conditions, "delay": milliseconds(seconds)}, data
         )
-
-    def notices(self, run_id: str, path: str, count: int) -> list[Notice]:
-        """Those of a step whose row counts so many."""
-        names = [fields.notice(path, number) for number in range(1, count + 1)]
-        data = keys.run(run_id, keys.Part.DATA)
-        found = self._connection.do(lambda redis: redis.hmget(data, names)) if names else []
-        return [
-            msgspec.structs.replace(msgspec.msgpack.decode(packed, type=Notice), number=number)
-            for number, packed in enumerate(found, 1)
-            if packed
-        ]
 
     def wakes(self, host: str, after: str) -> tuple[str, list[Attempt]]:
         """The next position, and the attempts in that host's memory that have news. It blocks for a moment."""
