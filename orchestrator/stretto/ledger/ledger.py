@@ -59,7 +59,7 @@ class Ledger:
         self.lives = Lives(connection, codec.blobs, self.moves, self.runs)
         self.tenants = TenantStore(connection, self.identity)
         self.news = News(connection, listeners)
-        self.links = Links(connection)
+        self.links = Links(connection, self.identity, self.tenants)
         self.belongings = Belongings(connection)
         self.decisions = Decisions(connection)
         self.requests = Requests(connection)

@@ -13,6 +13,7 @@ from stretto.client.events import FINAL, Event, decode_event
 from stretto.client.records import Question, TaskRecord
 from stretto.client.workspaces import read_workspace
 from stretto.definitions import approvals
+from stretto.definitions.people import ChatbotTask, PasswordInputTask, UserInputTask
 from stretto.definitions.prompt import Agent
 from stretto.graph import paths
 from stretto.graph.compile import Graph
@@ -191,6 +192,7 @@ class View:
         """None if it is not for the viewer to see or answer."""
         asked = Question.of(row)
         private = row.private or self.withholds(row.step)
+        row = replace(row, to=self._audience(row.step, row.id, row.to))
         if not self._is_asked(row.id, row.to, private):
             return None
         if private:
@@ -218,6 +220,20 @@ class View:
             asked = (each for each in self._runs.all_events(self.id) if each.type == "question")
             rows = [msgspec.convert(decode_event(each).data, QuestionRow) for each in asked]
         return any(row.id == question_id and self.question(row) for row in rows)
+
+    def _audience(self, path: str, question_id: str, stored: str | None) -> approvals.Audience:
+        """Format 2 stored none, so a task that asks a person is asked for its own."""
+        if stored == "visitor" or approvals.is_approval(question_id):
+            return "visitor" if stored == "visitor" else "staff"
+        scope, task_id = paths.split(path)
+        task = self._runs.graph(self.id, self._runs.scopes(self.id, [scope])[scope].graph).nodes[task_id].task
+        return (
+            task.to
+            if isinstance(task, UserInputTask)
+            else "visitor"
+            if isinstance(task, ChatbotTask | PasswordInputTask)
+            else "staff"
+        )
 
     def _is_asked(self, question_id: str, audience: str | None, private: bool) -> bool:
         if self.viewer.role != "visitor":
@@ -247,8 +263,10 @@ class View:
         event = replace(event, task=None if inside else event.task, data=data)
         if self.viewer.role == "tenant":
             return event
-        if event.type == "answer" and not self._is_asked(event.data["id"], event.data.get("to"), private):
-            return replace(event, type="released", task=None, data={})
+        if event.type == "answer":
+            data["to"] = self._audience(entry.path, data["id"], data.get("to"))
+            if not self._is_asked(data["id"], data["to"], private):
+                return replace(event, type="released", task=None, data={})
         said = self._said(event)
         return None if said is None else replace(event, task=None, data=said)
 

@@ -11,7 +11,7 @@ from stretto.budgets import Budget, budget_meta
 from stretto.client.options import checked_tags
 from stretto.definitions.prompt import Agent
 from stretto.graph.catalogue import Catalogue
-from stretto.ledger.accounts.tenants import Link
+from stretto.ledger.accounts.links import Link
 from stretto_workers.serve.access import Keyed
 from stretto_workers.serve.files import with_uploads
 from stretto_workers.serve.inputs import check_types
@@ -57,10 +57,8 @@ def make_link(caller: Keyed, structure: str, request: Request, given: LinkReques
     check_types(caller.backend, definition, with_uploads(caller, given.inputs, given.tags), ())
     token, tags = secrets.token_urlsafe(32), checked_tags(given.tags | {TAG: conversation})
     link = Link(caller.tenant, structure, conversation, given.inputs, tags, given.may_approve)
-    ledger = caller.backend.services.ledger
-    if given.budget:
-        ledger.links.fund(token, budget_meta(Budget(**dict(given.budget))), given.expires_in)
-    ledger.tenants.add_link(token, link, caller.secret, given.expires_in)
+    budget = budget_meta(Budget(**dict(given.budget)) if given.budget else None)
+    caller.backend.services.ledger.links.add(token, link, caller.secret, given.expires_in, budget)
     page = str(request.url.replace(query="")).removesuffix("/links")
     expires = time.time() + given.expires_in
     # A browser sends the fragment to nobody, so the token is in no log.
@@ -71,7 +69,7 @@ def make_link(caller: Keyed, structure: str, request: Request, given: LinkReques
 def revoke_link(caller: Keyed, structure: str, token: str) -> None:
     """Its visitor's streams end, and a run that is under way goes on."""
     ledger = caller.backend.services.ledger
-    link = ledger.tenants.link(token)
+    link = ledger.links.find(token)
     if link is None or (link.tenant, link.structure) != (caller.tenant, structure):
         raise HTTPException(404, "there is no such link, or it has expired or been revoked.")
     ledger.links.revoke(token)

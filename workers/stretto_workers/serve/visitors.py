@@ -6,7 +6,8 @@ from typing import Annotated
 from fastapi import Depends, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 
-from stretto.ledger.accounts.tenants import Link, name_of
+from stretto.ledger.accounts.links import Link
+from stretto.ledger.accounts.tenants import name_of
 from stretto.ledger.catalog.belongings import Owner
 from stretto.ledger.catalog.decisions import VISITOR
 from stretto_workers.serve.access import Bearer, Caller, Exit, check_local
@@ -28,7 +29,7 @@ class Visitor(Caller):
         return Owner(self.tenant, self.link.tags)
 
     def is_admitted(self) -> bool:
-        return self.backend.services.ledger.tenants.link(self.secret) is not None
+        return self.backend.services.ledger.links.find(self.secret) is not None
 
     def hold_stream(self) -> None:
         self.exit.enter_context(self.backend.meter.stream((VISITOR, self.secret), STREAMS))
@@ -38,7 +39,7 @@ class Visitor(Caller):
 async def find_visitor(structure: str, request: Request, bearer: Bearer, exit: Exit) -> Visitor | None:
     backend: Backend = request.app.state.backend
     token = bearer.credentials if bearer else ""
-    link = await run_in_threadpool(backend.services.ledger.tenants.link, token)
+    link = await run_in_threadpool(backend.services.ledger.links.find, token)
     if link is None or link.structure != structure or structure not in backend.settings.structures:
         return None
     if link.tenant is None:

@@ -4,11 +4,9 @@ import datetime
 import hashlib
 import logging
 from collections.abc import Mapping
-from typing import Any
 
 import msgspec
 
-from stretto.ledger.accounts.load import Load
 from stretto.ledger.connection.connection import Connection
 from stretto.ledger.identity.identity import Identity
 from stretto.ledger.lines.places import runs_line
@@ -26,26 +24,14 @@ _REVOKED = ""
 _usage = msgspec.msgpack.Decoder(UsageRow).decode
 
 
-def _digest(key: str) -> str:
+def digest_of(key: str) -> str:
     """A key is long and random, so a fast hash with no salt is enough."""
     return hashlib.sha256(key.encode(errors="replace")).hexdigest()
 
 
 def name_of(secret: str) -> str:
     """What a key or a link's token is called where it must not be shown."""
-    return _digest(secret)[:16]
-
-
-class Link(msgspec.Struct, frozen=True):
-    """What a visitor's token stands for: one conversation with one structure."""
-
-    tenant: str | None
-    structure: str
-    conversation: str
-    inputs: dict[str, Any]
-    tags: dict[str, str]
-    may_approve: bool = msgspec.field(default=False, name="approves")  # a link of format 2 does not
-    maker: str = ""  # the digest of the key that made it
+    return digest_of(secret)[:16]
 
 
 class TenantStore:
@@ -84,7 +70,7 @@ class TenantStore:
         return {datetime.date.fromisoformat(day.decode()): _usage(found[day]).models for day in sorted(found)}
 
     def add_key(self, tenant: str, key: str) -> None:
-        self._set_keys({_digest(key): tenant})
+        self._set_keys({digest_of(key): tenant})
 
     def _set_keys(self, owners: dict[str, str]) -> None:
         self._connection.move("set_keys", Result, {"keys": owners})
@@ -95,7 +81,7 @@ class TenantStore:
 
     def tenant_of(self, key: str) -> str | None:
         self._identity.check()
-        found = self._connection.do(lambda redis: redis.hget(keys.API_KEYS, _digest(key)))
+        found = self._connection.do(lambda redis: redis.hget(keys.API_KEYS, digest_of(key)))
         return found.decode() if found else None
 
     def has_keys(self) -> bool:
@@ -105,25 +91,10 @@ class TenantStore:
         self._identity.check()  # nor must a Redis that has lost them
         return False
 
-    def add_link(self, token: str, link: Link, key: str, seconds: int) -> None:
-        stored = msgspec.json.encode(msgspec.structs.replace(link, maker=_digest(key)))
-        Load(self._connection).admit(len(stored))
-        self._connection.confirmed(lambda redis: redis.set(keys.LINK + _digest(token), stored, ex=seconds))
-
-    def link(self, token: str) -> Link | None:
-        """None once it has expired, or the key that made it has been revoked."""
-        self._identity.check()
-        if not (stored := self._connection.do(lambda redis: redis.get(keys.LINK + _digest(token)))):
-            return None
-        link = msgspec.json.decode(stored, type=Link)
-        if link.tenant is None:
-            return None if self.has_keys() else link
-        return link if self._connection.do(lambda redis: redis.hget(keys.API_KEYS, link.maker)) else None
-
     def revoke_key(self, key: str) -> bool:
         """False if there never was such a key. A revoked one keeps its entry, so that the two can be told apart."""
-        if known := self._connection.do(lambda redis: redis.hexists(keys.API_KEYS, _digest(key))):
-            self._set_keys({_digest(key): _REVOKED})
+        if known := self._connection.do(lambda redis: redis.hexists(keys.API_KEYS, digest_of(key))):
+            self._set_keys({digest_of(key): _REVOKED})
         return bool(known)
 
     def revoke_keys(self, tenant: str) -> int:

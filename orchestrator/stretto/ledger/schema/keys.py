@@ -68,7 +68,7 @@ TENANT = "{stretto}:tenant:"  # + tenant: a hash of `fields.TENANT_FIELDS`
 SPENDING = "{stretto}:spending:"
 TENANT_CALLS = "{stretto}:tenant-calls"  # a hash from an entry of CALLS to its `rows.Reservation`
 API_KEYS = "{stretto}:api-keys"  # a hash from the SHA-256 of a key to its tenant
-LINK = "{stretto}:link:"  # + the SHA-256 of a token: a `tenants.Link`, as JSON, until it expires
+LINK = "{stretto}:link:"  # + the SHA-256 of a token: a `links.Link`, as JSON, until it expires
 REQUEST = "{stretto}:request:"  # + the digest of a recent HTTP request: its run's key, until it expires
 
 # Lines. `lines.places` makes their names.

@@ -5,6 +5,7 @@ import base64
 import json
 import time
 
+import msgspec
 import pytest
 
 import stretto
@@ -20,6 +21,7 @@ from stretto import (
     UserInputTask,
     Workflow,
 )
+from stretto.ledger.schema import keys
 from stretto.views.run import View
 from stretto.views.viewers import TENANT, visitor
 from tests.support.cluster import until
@@ -169,6 +171,19 @@ def test_a_visitor_sees_and_answers_only_what_they_were_asked(cluster, acme):
     seen = repr(shown(cluster, run, visitor(may_approve=True)))
     assert "Large" in seen and "Risk" not in seen and "watch" not in seen
     assert "Risk score" in repr(shown(cluster, run, TENANT))
+
+
+def test_a_question_that_was_stored_with_no_audience_is_for_whom_its_task_says(cluster, acme):
+    run = acme.submit(
+        Workflow("w", [UserInputTask("risk", "Go on?", to="staff"), UserInputTask("size", "Size?")])
+    )
+    until(lambda: len(run.questions()) == 2)
+    key = keys.run(run.id, keys.Part.QUESTIONS)
+    for name, packed in cluster.redis.hgetall(key).items():
+        row = msgspec.msgpack.decode(packed)
+        cluster.redis.hset(key, name, msgspec.msgpack.encode({it: row[it] for it in row.keys() - {"to"}}))
+    assert [each.prompt for each in View(cluster.services, run.id, visitor()).questions()] == ["Size?"]
+    run.cancel()
 
 
 def test_a_visitor_learns_only_that_it_was_declined(cluster, acme):
