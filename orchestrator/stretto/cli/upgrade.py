@@ -26,5 +26,7 @@ def restore(new_stores: bool, local: bool) -> None:
     from stretto.cluster.redis_server import own_redis
 
     with own_redis(load_config(), wanted=local) as config, closing(Services(config, 120)) as services:
-        revoked = services.ledger.identity.restore(services.vector_marks(), new_stores)
-    say(f"Redis is accepted as it is. {revoked} key(s) that had been revoked since are revoked again.")
+        revoked, ended = services.ledger.identity.restore(services.vector_marks(), new_stores)
+    say(
+        f"Redis is accepted. {revoked} key(s) stay revoked, and {ended} run(s) were found ended in the archive."
+    )

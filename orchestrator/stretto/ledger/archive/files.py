@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 INLINE_BYTES = 256 * 1024  # of pages in the manifest, so that most runs are one blob
 CACHE_BYTES = 32 * 2**20
-_MANIFEST = "manifest"
+MANIFEST = "manifest"
 
 
 class DamagedArchive(StrettoError):
@@ -72,7 +72,7 @@ class Files:
                     blobs += 1
                     self._put(f"{where}/{blobs}", packed)
                     part.pages.append(Page(items[-1][0], blobs))
-        self._put(f"{where}/{_MANIFEST}", msgspec.msgpack.encode(manifest))
+        self._put(f"{where}/{MANIFEST}", msgspec.msgpack.encode(manifest))
 
     def _put(self, key: str, packed: bytes) -> None:
         self.blobs.put(key, io.BytesIO(zlib.compress(packed, 3)))
@@ -105,7 +105,7 @@ class ArchivedRun:
 
     @property
     def manifest(self) -> Manifest:
-        return self._files.load(f"{self._where}/{_MANIFEST}", Manifest)
+        return self._files.load(f"{self._where}/{MANIFEST}", Manifest)
 
     def page(self, page: Page) -> list[Item]:
         if isinstance(page.items, list):

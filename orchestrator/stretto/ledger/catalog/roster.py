@@ -7,6 +7,7 @@ import msgspec
 
 from stretto.definitions import codec
 from stretto.definitions.base import Structure
+from stretto.errors import ClusterError
 from stretto.graph.catalogue import Catalogue, WorkerInfo
 from stretto.ledger.catalog.side_queues import SideQueues
 from stretto.ledger.connection.connection import Connection
@@ -34,9 +35,10 @@ class Roster:
             if redis.zadd(keys.WORKERS, {info.name: lapses}) or not redis.hexists(
                 keys.WORKER_INFO, info.name
             ):
+                together = redis.pipeline()  # or the definitions could be pruned before the entry is there
                 if definitions:
-                    redis.hset(keys.STRUCTURES, mapping=definitions)
-                redis.hset(keys.WORKER_INFO, info.name, msgspec.json.encode(info))
+                    together.hset(keys.STRUCTURES, mapping=definitions)
+                together.hset(keys.WORKER_INFO, info.name, msgspec.json.encode(info)).execute()
 
         self._connection.do(write)
 
@@ -54,6 +56,7 @@ class Roster:
         now = self._connection.now()
         if lapsed := self._connection.do(lambda redis: redis.zrangebyscore(keys.WORKERS, "-inf", now)):
             self.withdraw(*lapsed)
+        self._connection.move("prune_structures", Result, {})
 
     def catalogue(self) -> Catalogue:
         now = self._connection.now()
@@ -81,7 +84,9 @@ class Roster:
         return {name.decode() for name in names}
 
     def structure(self, digest: str) -> Structure:
-        return codec.from_json(self._connection.do(lambda redis: redis.hget(keys.STRUCTURES, digest)))
+        if not (stored := self._connection.do(lambda redis: redis.hget(keys.STRUCTURES, digest))):
+            raise ClusterError("the workers that had this structure have just stopped. Try again.")
+        return codec.from_json(stored)
 
     def name_pools(self, pools: Collection[str]) -> None:
         """Record the pools that a run turns out to need after it has started."""

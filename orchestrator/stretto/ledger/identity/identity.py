@@ -10,20 +10,22 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, NamedTuple
 
 import msgspec
 
 from stretto.errors import ClusterError
+from stretto.ledger.archive.superseded import take_from_archive
 from stretto.ledger.connection.connection import Connection, ShutError
 from stretto.ledger.connection.replication import Send
-from stretto.ledger.formats import formats
+from stretto.ledger.formats import formats, upgrade
 from stretto.ledger.identity.marks import BlobMarks, Marks, Notes
 from stretto.ledger.protocol import Result
 from stretto.ledger.schema import keys
 from stretto_drivers.errors import PassingError
 from stretto_memory.artifacts import run_folder
 from stretto_memory.blobs import BlobStore
+from stretto_memory.values import Codec
 
 SETTLE = 3  # seconds before work is noted. A Redis that loses less than this is not taken for a backup.
 LOCAL = "local-"  # begins the id of a Redis that a local cluster started. Several may share one `home`.
@@ -46,6 +48,15 @@ class _Progress(Result):
     noted: int = 0
     due: int = 0  # the progress to note now
     keys: bool = False  # the API keys have changed since the last note
+
+
+class _Accepted(Result):
+    revoked: int = 0
+
+
+class Restored(NamedTuple):
+    revoked: int  # the keys that have been revoked since the backup
+    ended: int  # the runs that have ended since, and were taken from the archive
 
 
 class Identity:
@@ -183,32 +194,25 @@ class Identity:
             self._known = max(self._known, reply.due)
             self._connection.move("identify", Result, {"noted": reply.due, "keys_noted": reply.keys})
 
-    def restore(self, vectors: Marks, new_stores: bool) -> int:
-        """Accept Redis as it is, and say how many keys had been revoked since. `new_stores` accepts empty ones."""
-        stored, stores = self._read(), [self._marks, vectors]
+    def restore(self, vectors: Marks, new_stores: bool) -> Restored:
+        """Accept Redis as it is, with what the blob store knows better. `new_stores` accepts other stores too."""
+        stored = self._read()
         used = {_cluster_of(mark) for mark in self._marks.read() if not mark.startswith(LOCAL)}
         if not stored.id and len(used) != 1:
-            raise ClusterError(f"Redis is empty, and {self._marks.name} is no one cluster's. {_SAME_BLOBS}")
-        cluster, fields = stored.id or min(used), {}
+            raise ClusterError(f"Redis has no id, and {self._marks.name} is no one cluster's. {_SAME_BLOBS}")
+        cluster = stored.id or min(used)
+        stores = self._marks, vectors
+        marks = {
+            each.field: _mark_for(each, cluster, getattr(stored, each.field), new_stores) for each in stores
+        }
         for store in stores:
-            held, mark = store.read(), getattr(stored, store.field)
-            ours = sorted(each for each in held if _cluster_of(each) == cluster)
-            if mark not in held and (mark or (held and not ours)) and not new_stores:
-                raise _not_ours(store)
-            fields[store.field] = (
-                mark if mark in held else ours[0] if ours else f"{cluster}.{secrets.token_hex(8)}"
-            )
-        for store in stores:
-            store.add(fields[store.field])
-        notes = Notes(self._blobs, cluster)
-        request = {"fields": fields | {"id": cluster}, "known": notes.progress(), "revoked": notes.revoked()}
+            store.add(marks[store.field])
         if formats.stored_format(self._connection) is None:
             formats.adopt(self._connection)
-        return self._connection.move("accept", _Accepted, request).revoked
-
-
-class _Accepted(Result):
-    revoked: int = 0
+        upgrade.upgrade(self._connection, Codec(self._blobs))  # the backup may be an earlier version's
+        ended, notes = take_from_archive(self._connection, self._blobs), Notes(self._blobs, cluster)
+        request = {"fields": marks | {"id": cluster}, "known": notes.progress(), "revoked": notes.revoked()}
+        return Restored(self._connection.move("accept", _Accepted, request).revoked, ended)
 
 
 class JoinedBlobs:
@@ -235,6 +239,17 @@ class JoinedBlobs:
 
 def _cluster_of(mark: str) -> str:
     return mark.partition(".")[0]
+
+
+def _mark_for(store: Marks, cluster: str, known: str, new_stores: bool) -> str:
+    """The store's mark after a restore. `known` is the one in Redis, if it has any."""
+    held = store.read()
+    if known in held:
+        return known
+    ours = sorted(mark for mark in held if _cluster_of(mark) == cluster)
+    if (known or (held and not ours)) and not new_stores:
+        raise _not_ours(store)
+    return ours[0] if ours else f"{cluster}.{secrets.token_hex(8)}"
 
 
 def _not_ours(store: Marks) -> ClusterError:

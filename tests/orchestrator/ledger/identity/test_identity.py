@@ -1,5 +1,6 @@
 """Redis's settings, one identity across the stores, and a Redis that comes back."""
 
+import os
 import shutil
 import socket
 import subprocess
@@ -8,6 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx2
 import msgspec
@@ -22,7 +24,10 @@ from stretto.config import Config
 from stretto.services import Services
 from stretto_drivers.errors import ConfigError
 from tests.promises.stored import restore
-from tests.support.cluster import until
+from tests.support.archive import archive_all
+from tests.support.cluster import ROOT, until
+from tests.support.invariants import check_ledger
+from tests.support.manual import blocks_of
 from tests.support.qdrant import qdrant_server
 
 ASKS = Workflow("asks", [UserInputTask("q", "Go on?")])
@@ -221,3 +226,40 @@ def test_local_clusters_share_a_home_and_begin_anew_with_no_setting(tmp_path):
             two.memory.store("more", "text")
             assert two.memory.load("notes") == "text"
         shutil.rmtree(tmp_path / "redis")
+
+
+def test_the_page_on_backup_and_restore(new_cluster, tmp_path):
+    snapshot, put_back, accept = (block for kind, block in blocks_of(ROOT / "docs/backup.md") if kind == "sh")
+    cluster, tally = new_cluster().pools("code"), tmp_path / "tally"
+    client, url = cluster.client, urlsplit(cluster.config.redis)
+    env = os.environ | cluster.environment() | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    env |= {"REDIS_HOST": url.hostname, "REDIS_PORT": str(url.port), "REDISCLI_AUTH": url.password}
+    env |= {"REDIS_DIR": str(cluster.home / "redis")}
+
+    def type_in(block):
+        return subprocess.run(
+            ["sh", "-ec", block], env=env, cwd=tmp_path, check=True, capture_output=True
+        ).stdout
+
+    paying = CodeExecutionTask("pay", pay, args={"tally": str(tally)}, after=["q"])
+    order = Workflow("order", [UserInputTask("q", "Pay?", pool="code"), paying])
+    done, waiting = (client.submit(order, key=key, tenant="acme", lock=key) for key in ("done", "waiting"))
+    until(lambda: done.questions() and waiting.questions())
+    cluster.redis.config_set("repl-diskless-sync-delay", 0)
+    type_in(snapshot)
+    done.answer(done.questions()[0].id, "yes")
+    assert done.result(60) == "paid"
+    until(lambda: archive_all(cluster.services.ledger))
+    cluster.children.stop(cluster.workers, 30)
+    cluster.kill(*cluster.workers, cluster.server.process)
+    type_in(put_back)
+    cluster.server.start()
+    assert "gone back in time" in refusal(cluster)
+    assert b"1 run(s)" in type_in(accept)
+    check_ledger(cluster.redis)
+    cluster.pools("code")
+    assert client.submit(order, key="done", tenant="acme", lock="done").result(60) == "paid"
+    assert [run.id for run in client.runs(status="succeeded")] == [done.id] and tally.read_text() == "paid\n"
+    waiting.answer(waiting.questions()[0].id, "yes")
+    assert waiting.result(60) == "paid"
+    assert until(client.submit(order, tenant="acme", lock="done").questions), "its lock was not given up"
