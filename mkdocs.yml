@@ -81,6 +81,7 @@ nav:
       - deploy.md
       - rolling-deploys.md
       - failover.md
+      - backup.md
       - history.md
       - monitoring.md
       - transcripts.md

@@ -24,6 +24,7 @@ class _Fullness(Result):
     filling: bool
     crowded: bool
     full: bool
+    refusal: str | None = None
 
 
 class Load:
@@ -39,6 +40,11 @@ class Load:
         found = self._connection.move("load", _Fullness, {})
         if found.full or (found.crowded and size > SMALL):
             raise overloaded("full" if found.full else "crowded")
+
+    def admit_run(self, tenant: str | None) -> None:
+        """Raise unless an archived run of that tenant may come back, as a new one might."""
+        if refusal := self._connection.move("load", _Fullness, {"tenant": tenant or ""}).refusal:
+            raise overloaded(refusal)
 
     def tend_slots(self, every: float, at_once: bool = False) -> list[Ready]:
         """One caller in each period of `every` seconds does it, and gets the steps that may now be sent."""

@@ -9,7 +9,7 @@ import msgspec
 from stretto.errors import RunNotFound
 from stretto.graph.compile import Graph
 from stretto.graph.rules import Cursor, Edge
-from stretto.ledger.accounts.load import overloaded
+from stretto.ledger.accounts.load import Load, overloaded
 from stretto.ledger.archive.archive import Archive
 from stretto.ledger.catalog.decisions import Decided
 from stretto.ledger.connection.connection import Connection, R
@@ -345,6 +345,7 @@ class Moves:
             )
         if reply.outcome == "archived":
             if row := self._archive.row(run_id):
+                Load(self._connection).admit_run(row.tenant)
                 self._archive.restore(run_id, row)
             return self.resume(run_id, meta, timeout, decision, force)
         if reply.outcome == "unknown":

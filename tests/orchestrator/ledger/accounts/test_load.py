@@ -135,6 +135,8 @@ def test_a_crowded_redis_refuses_the_heavy_and_a_nearly_full_one_everyone(bare, 
     for tenant in ("light", None):
         with pytest.raises(Overloaded, match="nearly out of memory"):
             client.submit(ONE, tenant=tenant)
+    with pytest.raises(Overloaded):
+        heavy[0].resume()
 
 
 def test_an_operators_calls_work_in_a_full_redis(bare, ledger, filled):
