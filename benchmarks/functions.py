@@ -59,7 +59,7 @@ def loops():
 def lifetime():
     """One run takes 100,000 signals, through a restart after each 500, four kills and a deploy."""
     count = int(os.environ.get("SIGNALS", "100000"))
-    with _cluster(lease=2) as cluster:
+    with _cluster(lease=5) as cluster:
         began = time.monotonic()
         result, memory = looping.feed(cluster, count, every=500, kills=4)
         assert result == looping.expected(count), result

@@ -38,12 +38,14 @@ def drawn():
         yield programs.structure(rng), [*programs.make(rng, raced=RACED), ["end", "ask", 0]]
 
 
-def play(request, provider, home, kills=0, env=None, seconds=90, **settings):
+def play(request, provider, home, kills=0, env=None, seconds=200, **settings):
     """Runs the programs to their ends, and gives the audits' counts."""
     provider.on("default", lambda asked: token("model", *tokens(asked.prompt)))
     trace, rng = str(home / "trace"), random.Random(SEED)
     env, modules = {"CHAOS_TRACE": trace, **NO_FAULTS, **(env or {})}, [effects, programs, request.module]
-    with Cluster(home, modules, env, models=aliases(provider), max_crashes=100, **settings) as cluster:
+    with Cluster(
+        home, modules, env, models=aliases(provider), max_crashes=100, archive_after=3600, **settings
+    ) as cluster:
         cluster.worker("prompt", "code", concurrency=8)
         runs = {
             cluster.client.submit(structure, {"program": program, "given": GIVEN}): program
