@@ -66,8 +66,11 @@ from stretto.errors import (
     SignalRefused,
     StepFailed,
 )
+from stretto.experiments.definitions import Judge
+from stretto.experiments.report import Case, Report
 from stretto.files.uploads import File
 from stretto.ledger.catalog.decisions import Decision
+from stretto.ledger.catalog.scores import Score
 from stretto.ledger.schema.turns import Turn
 from stretto.views.transcripts import TranscriptEntry
 from stretto_drivers.errors import ConfigError, PassingError, StrettoError
@@ -101,6 +104,7 @@ __all__ = [
     "Budget",
     "BudgetExceeded",
     "Cancelled",
+    "Case",
     "ChatAlias",
     "ChatbotTask",
     "Client",
@@ -126,6 +130,7 @@ __all__ = [
     "FunctionTool",
     "IndexTask",
     "InpaintingImageGenerationTask",
+    "Judge",
     "LimitExceeded",
     "MapTask",
     "Names",
@@ -143,6 +148,7 @@ __all__ = [
     "Question",
     "RagTask",
     "Receipt",
+    "Report",
     "RetrievalTask",
     "Ruleset",
     "Run",
@@ -152,6 +158,7 @@ __all__ = [
     "RunOptions",
     "RunSummary",
     "Schema",
+    "Score",
     "Seconds",
     "SignalRefused",
     "SignalTask",

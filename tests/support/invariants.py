@@ -184,6 +184,7 @@ def _check_listing(redis, runs):
     listed = {
         (entry.decode()[11:], key.decode().removeprefix(keys.INDEX).partition(":")[0])
         for key in redis.keys(f"{keys.INDEX}*")
+        if not key.decode().startswith(f"{keys.INDEX}scored:")
         for entry in redis.zrange(key, 0, -1)
     }
     assert listed == set(statuses.items())

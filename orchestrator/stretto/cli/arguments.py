@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
-from stretto import Client, File
+from stretto import Budget, Client, File
 from stretto.definitions import codec, files, imports
 from stretto.definitions.base import Structure
 from stretto.definitions.stored import with_stored
@@ -35,6 +35,10 @@ def budget_options(command: F) -> F:
     tokens, dollars = click.IntRange(min=0), click.FloatRange(min=0)
     command = click.option("--budget-dollars", "dollars", type=dollars, help="Cap the run's cost.")(command)
     return click.option("--budget-tokens", "tokens", type=tokens, help="Cap the run's tokens.")(command)
+
+
+def budget_of(tokens: int | None, dollars: float | None) -> Budget | None:
+    return None if tokens is None and dollars is None else Budget(tokens, dollars)
 
 
 def open_client(local: bool) -> Client:

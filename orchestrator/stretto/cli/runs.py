@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import click
 import msgspec
 
-from stretto import Agent, Budget, Client, Run
+from stretto import Agent, Client, Run
 from stretto.cli import arguments
 from stretto.cli.arguments import (
     budget_options,
@@ -30,10 +30,6 @@ from stretto.templates.render import to_text
 Words = tuple[str, ...]
 
 
-def _budget(tokens: int | None, dollars: float | None) -> Budget | None:
-    return None if tokens is None and dollars is None else Budget(tokens, dollars)
-
-
 def see_through(run: Run, local: bool, quiet: bool = False, after: str | None = None) -> bool:
     """Follow a run. False if it is left waiting for an answer."""
     flag = " --local" if local else ""
@@ -50,7 +46,7 @@ def see_through(run: Run, local: bool, quiet: bool = False, after: str | None = 
     return ended
 
 
-def _finish(run: Run, local: bool, json_output: bool, after: str | None = None) -> int:
+def finish(run: Run, local: bool, json_output: bool, after: str | None = None) -> int:
     ended = see_through(run, local, after=after)
     report: dict[str, Any] = {"id": run.id, "status": run.status(), "usage": run.usage()}
     try:
@@ -96,12 +92,14 @@ def run(
         raise click.UsageError("--local stops its workers on return, so --detach needs `stretto up`.")
     structure, inputs = arguments.read_structure(file), arguments.read_inputs(pairs, private)
     with open_client(local) as client:
-        started = client.submit(structure, inputs, args, key, _budget(tokens, dollars), reuse, **options)
+        started = client.submit(
+            structure, inputs, args, key, arguments.budget_of(tokens, dollars), reuse, **options
+        )
         if detach:
             say(as_json({"id": started.id}) if json_output else started.id)
             return 0
         note(f"run {started.id}")
-        return _finish(started, local, json_output)
+        return finish(started, local, json_output)
 
 
 @click.command()
@@ -228,13 +226,13 @@ def resume(
     with open_client(local) as client:
         if run_id is None:
             again = functools.partial(
-                Run.resume, budget=_budget(tokens, dollars), timeout=timeout, force=force, by=by
+                Run.resume, budget=arguments.budget_of(tokens, dollars), timeout=timeout, force=force, by=by
             )
             return apply_to_matches(client, filters, ("failed", "cancelled"), again, "resumed")
         stopped = client.get(run_id)
         after = None if detach else end_of(stopped)
-        stopped.resume(_budget(tokens, dollars), timeout=timeout, force=force, by=by)
-        return 0 if detach else _finish(stopped, local, json_output, after)
+        stopped.resume(arguments.budget_of(tokens, dollars), timeout=timeout, force=force, by=by)
+        return 0 if detach else finish(stopped, local, json_output, after)
 
 
 @click.command()
@@ -254,4 +252,4 @@ def answer(run_id: str, words: Words, by: str | None, local: bool) -> int:
                 f"run {run_id} has {len(ids)} open questions. `stretto status {run_id}` lists them."
             )
         asking.answer(ids[0], words[-1], by=by)
-        return _finish(asking, local, False) if local else 0
+        return finish(asking, local, False) if local else 0

@@ -5,7 +5,7 @@ import msgspec
 
 from stretto import Run
 from stretto.cli.arguments import by_option, local_option, open_client
-from stretto.cli.runs import _finish
+from stretto.cli.runs import finish
 from stretto.errors import AnswerRefused, SignalRefused
 
 
@@ -28,7 +28,7 @@ def approve(run_id: str, question: str | None, by: str | None, local: bool) -> i
     with open_client(local) as client:
         run = client.get(run_id)
         run.approve(_approval(run, question), by=by)
-        return _finish(run, local, False) if local else 0
+        return finish(run, local, False) if local else 0
 
 
 @click.command()
@@ -42,7 +42,7 @@ def reject(run_id: str, question: str | None, reason: str, by: str | None, local
     with open_client(local) as client:
         run = client.get(run_id)
         run.reject(_approval(run, question), reason, by=by)
-        return _finish(run, local, False) if local else 0
+        return finish(run, local, False) if local else 0
 
 
 @click.command()
@@ -60,4 +60,4 @@ def signal(run_id: str, name: str, value: str, key: str | None, local: bool) -> 
     with open_client(local) as client:
         run = client.get(run_id)
         run.signal(name, data, key)
-        return _finish(run, local, False) if local else 0
+        return finish(run, local, False) if local else 0

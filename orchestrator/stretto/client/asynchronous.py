@@ -2,8 +2,9 @@
 
 import asyncio
 import copy
+import os
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack, cast
 
@@ -12,6 +13,7 @@ from stretto.client.async_tenants import AsyncTenants
 from stretto.client.blockers import Blocker, Told, event_of
 from stretto.client.client import Client, ConfigSource, Frame
 from stretto.client.events import FINAL, Event, decode_event
+from stretto.client.experiments import Changes, ExperimentOptions, Versions
 from stretto.client.filters import Time
 from stretto.client.maps import LOOK_EVERY, Progress, Results
 from stretto.client.options import RunOptions
@@ -21,7 +23,10 @@ from stretto.client.usage import Receipt, Usage
 from stretto.client.watch import Signals, Streams, closed
 from stretto.definitions.base import Result, Runnable
 from stretto.errors import RunTimeout
+from stretto.experiments.report import Report
+from stretto.experiments.scores import ScoreFilter
 from stretto.ledger.catalog.decisions import Decision
+from stretto.ledger.catalog.scores import Score
 from stretto.ledger.runs.reads import Entry
 from stretto.ledger.schema.turns import Turn
 from stretto.views.transcripts import TranscriptEntry
@@ -34,6 +39,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 THREADS = 8
+
+
+def _id_of(run: "AsyncRun | Run | str") -> str:
+    return run if isinstance(run, str) else run.id
 
 
 class AsyncClient:
@@ -124,6 +133,7 @@ class AsyncClient:
         tenant: str | None = None,
         before: str | Time | None = None,
         since: Time | None = None,
+        scores: ScoreFilter | None = None,
     ) -> list["AsyncRun"]:
         found = await self._call(
             self._client.runs,
@@ -134,8 +144,43 @@ class AsyncClient:
             tenant=tenant,
             before=before,
             since=since,
+            scores=scores,
         )
         return [AsyncRun(self, run) for run in found]
+
+    async def fork(self, run: "AsyncRun | Run | str", **changes: Unpack[Changes]) -> "AsyncRun":
+        return AsyncRun(self, await self._call(self._client.fork, _id_of(run), **changes))
+
+    async def evaluate(
+        self,
+        versions: Versions,
+        rows: Any,
+        *,
+        expected: str | None = None,
+        repeats: int = 1,
+        **options: Unpack[ExperimentOptions],
+    ) -> Report:
+        options["tenant"] = self._client._whose(options.get("tenant"))
+        start = self._client._experiments.evaluate
+        return await self.report(await self._call(start, versions, rows, expected, repeats, options))
+
+    async def backtest(
+        self,
+        new: Runnable | str,
+        runs: Iterable["AsyncRun | Run | str"],
+        **options: Unpack[ExperimentOptions],
+    ) -> Report:
+        options["tenant"] = self._client._whose(options.get("tenant"))
+        start = self._client._experiments.backtest
+        return await self.report(await self._call(start, new, list(map(_id_of, runs)), options))
+
+    async def experiments(self, limit: int | None = None) -> list["AsyncRun"]:
+        return [AsyncRun(self, run) for run in await self._call(self._client.experiments, limit)]
+
+    async def report(self, experiment: "AsyncRun | Run | str", timeout: float | None = None) -> Report:
+        run = await self.get(_id_of(experiment))
+        await run.result(timeout)
+        return await self._call(self._client.report, run.id)
 
     async def decisions(
         self,
@@ -257,6 +302,18 @@ class AsyncRun(Generic[Result]):
 
     async def inputs(self) -> dict[str, Any]:
         return await self._call(lambda: self._run.inputs)
+
+    async def args(self) -> list[Any]:
+        return await self._call(lambda: self._run.args)
+
+    async def score(self, name: str, value: float, *, by: str | None = None) -> None:
+        await self._call(self._run.score, name, value, by=by)
+
+    async def scores(self) -> list[Score]:
+        return await self._call(self._run.scores)
+
+    async def export(self, path: str | os.PathLike[str], *, private: bool = False) -> None:
+        await self._call(self._run.export, path, private=private)
 
     async def status(self) -> str:
         return await self._call(self._run.status)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
 from stretto.budgets import Budget
 from stretto.client.conversations import Conversations
+from stretto.client.experiments import Changes, ExperimentOptions, Experiments, Versions, read_report
 from stretto.client.filters import Time, find_runs, milliseconds_of
 from stretto.client.options import RunOptions, checked_key, checked_tags, checked_tenant
 from stretto.client.run import Run
@@ -17,6 +18,9 @@ from stretto.client.submission import Submitter
 from stretto.client.tenants import Tenants, named_tenant
 from stretto.config import Config, load_config
 from stretto.definitions.base import Result, Runnable
+from stretto.experiments.plan import EXPERIMENT, EXPERIMENT_TAG
+from stretto.experiments.report import Report
+from stretto.experiments.scores import ScoreFilter
 from stretto.ledger.catalog.belongings import Owner
 from stretto.ledger.catalog.decisions import Decision
 from stretto.ledger.runs.reads import not_found
@@ -34,12 +38,17 @@ Frame = TypeVar("Frame")
 ConfigSource = Config | str | os.PathLike[str] | None
 
 
+def _id_of(run: Run | str) -> str:
+    return run.id if isinstance(run, Run) else run
+
+
 class Client:
     """Talks to a running cluster. One client may be shared by many threads."""
 
     def __init__(self, config: ConfigSource = None) -> None:
         self._services = Services(load_config(config), OUTAGE_TIMEOUT)
         self._submitter = Submitter(self._services, self._ensure_workers)
+        self._experiments = Experiments(self._services, self._submitter)
         self._cluster: LocalCluster | None = None
         self._tenant: str | None = None
         self.conversations = Conversations(self._services)
@@ -153,6 +162,7 @@ class Client:
         tenant: str | None = None,
         before: str | Time | None = None,
         since: Time | None = None,
+        scores: ScoreFilter | None = None,
     ) -> list[Run]:
         """The runs that match every filter, newest first. For the next page, give the last id as `before`."""
         found = find_runs(
@@ -164,8 +174,41 @@ class Client:
             tenant=self._whose(tenant),
             before=before,
             since=since,
+            scores=scores,
         )
         return [Run(self._services, summary.id) for summary in found]
+
+    def fork(self, run: Run | str, **changes: Unpack[Changes]) -> Run:
+        """Run it again with some changes. What is unchanged comes from its record. A new effect needs approval."""
+        return self._experiments.fork(self.get(_id_of(run)), changes)
+
+    def evaluate(
+        self,
+        versions: Versions,
+        rows: Any,
+        *,
+        expected: str | None = None,
+        repeats: int = 1,
+        **options: Unpack[ExperimentOptions],
+    ) -> Report:
+        """Run each version on each row, with no effect, and compare the last version's scores with the first's."""
+        options["tenant"] = self._whose(options.get("tenant"))
+        return read_report(self._experiments.evaluate(versions, rows, expected, repeats, options))
+
+    def backtest(
+        self, new: Runnable | str, runs: Iterable[Run | str], **options: Unpack[ExperimentOptions]
+    ) -> Report:
+        """Put each decision of these runs to `new` with its recorded past, and to the old version again."""
+        options["tenant"] = self._whose(options.get("tenant"))
+        return read_report(self._experiments.backtest(new, list(map(_id_of, runs)), options))
+
+    def experiments(self, limit: int | None = None) -> list[Run]:
+        """The runs of evaluations and backtests, newest first."""
+        return self.runs(limit, tags={EXPERIMENT_TAG: EXPERIMENT})
+
+    def report(self, experiment: Run | str, timeout: float | None = None) -> Report:
+        """The report of an evaluation or a backtest, once it has ended."""
+        return read_report(self.get(_id_of(experiment)), timeout)
 
     def decisions(
         self,

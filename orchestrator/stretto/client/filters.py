@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Mapping
 
 from stretto.client.options import checked_tags, checked_tenant
+from stretto.experiments.plan import EXPERIMENT_TAG
+from stretto.experiments.scores import ScoreFilter, matcher
 from stretto.ledger.catalog.listing import STATUSES, RunFilter
 from stretto.ledger.runs.reads import Runs, Summary
 from stretto_drivers.errors import StrettoError, suggest
@@ -22,8 +24,10 @@ def find_runs(
     tenant: str | None = None,
     before: str | Time | None = None,
     since: Time | None = None,
+    scores: ScoreFilter | None = None,
 ) -> list[Summary]:
     """Newest first."""
+    has_scores = matcher(scores or {})
     if not isinstance(limit, int | None):
         raise StrettoError(f"`limit` is a whole number, not {limit!r}.")
     if not isinstance(name, str | None):
@@ -43,10 +47,14 @@ def find_runs(
         tenant=checked_tenant(tenant),
         since=0 if since is None else milliseconds_of("since", since),
         before=position,
+        experiments=EXPERIMENT_TAG in (tags or ()),
+        scored=tuple(scores or ()),
     )
-    if limit is None or limit < 0:
-        return list(runs.summaries(wanted))
-    return list(itertools.islice(runs.summaries(wanted, limit), limit))
+    limit = None if limit is None or limit < 0 else limit
+    found = runs.summaries(wanted) if limit is None or scores else runs.summaries(wanted, limit)
+    if scores:
+        found = (each for each in found if has_scores(runs.scores.of(each.id)))
+    return list(itertools.islice(found, limit))
 
 
 def milliseconds_of(name: str, time: Time) -> int:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -21,12 +22,15 @@ from stretto.client.usage import Receipt, Usage, read_receipts, read_usage, tota
 from stretto.definitions import approvals
 from stretto.definitions.base import Result
 from stretto.errors import AnswerRefused, RunCancelled, RunFailed, RunTimeout
+from stretto.experiments.scores import add_score
 from stretto.graph import paths
 from stretto.graph.compile import Graph
 from stretto.ledger.catalog.decisions import Decided, is_visitor
+from stretto.ledger.catalog.scores import Score
 from stretto.ledger.connection.timeouts import LONGEST_BLOCK
 from stretto.ledger.runs.reads import not_found, tags_of
 from stretto.ledger.schema import fields
+from stretto.ledger.schema.rows import Marked
 from stretto.services import Services
 from stretto.views.transcripts import TranscriptEntry, read_transcript
 from stretto_drivers.errors import StrettoError, suggest
@@ -84,10 +88,17 @@ class Run(Generic[Result]):
     @property
     def inputs(self) -> dict[str, Any]:
         """As they were submitted, with an `Artifact` in place of each `File`."""
+        return dict(self._given().value["inputs"])
+
+    @property
+    def args(self) -> list[Any]:
+        return list(self._given().value["args"])
+
+    def _given(self) -> Marked:
         [given] = self._services.ledger.runs.values(self.id, [fields.bindings("")])
         if given is None:
             raise not_found(self.id)
-        return dict(given.value["inputs"])
+        return given
 
     def status(self) -> str:
         """While it goes on: "running", "queued", "sleeping", or "waiting" for an answer or a signal.
@@ -294,6 +305,21 @@ class Run(Generic[Result]):
         ready = self._services.ledger.moves.resume(self.id, budget_meta(budget), timeout, decision, force)
         self._services.dispatcher.send(ready)
         return self
+
+    def score(self, name: str, value: float, *, by: str | None = None) -> None:
+        """Note what someone makes of the run. It replaces their earlier score of that name."""
+        add_score(self._services, self.id, name, value, by)
+
+    def scores(self) -> list[Score]:
+        """Oldest first."""
+        self._services.ledger.runs.brief(self.id)
+        return self._services.ledger.runs.scores.of(self.id)
+
+    def export(self, path: str | os.PathLike[str], *, private: bool = False) -> None:
+        """Write its record to a file, for `stretto.testing.replay`. Private data is refused, unless `private`."""
+        from stretto.experiments.exports import export_run
+
+        export_run(self._services, self.id, path, private)
 
     def delete(self) -> None:
         """Remove a run that has ended, with its blobs and vectors. Deleting it again does nothing."""

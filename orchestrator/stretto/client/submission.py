@@ -7,7 +7,9 @@ import logging
 import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import msgspec
 
 from stretto.budgets import Budget, budget_meta, price_problems
 from stretto.client.bookings import bookings
@@ -18,6 +20,7 @@ from stretto.definitions import imports, structures
 from stretto.definitions.base import Runnable, Structure
 from stretto.definitions.fields import as_tuple
 from stretto.errors import DefinitionError, Overloaded
+from stretto.experiments.plan import EXPERIMENT_TAG
 from stretto.files.uploads import upload
 from stretto.graph.catalogue import Catalogue
 from stretto.graph.compile import Graph
@@ -37,6 +40,14 @@ from stretto_memory.values import Codec
 CATALOGUE_AGE = 1  # seconds for which one that raised no objection is trusted
 
 
+class Experiment(NamedTuple):
+    """What makes a run a fork, a test or an experiment. It takes no turn in a real conversation."""
+
+    tag: str
+    data: Mapping[str, Marked | bytes] = {}  # fields of the run's data
+    private: bool = False  # its inputs are
+
+
 class Submitter:
     def __init__(self, services: Services, ensure_workers: Callable[[Iterable[str]], bool]) -> None:
         self._services = services
@@ -51,7 +62,7 @@ class Submitter:
         args: Sequence[Any],
         key: str | None,
         budget: Budget | None,
-        reuse: str | None,
+        reuse: str | Experiment | None,
         options: RunOptions,
     ) -> tuple[str, Graph]:
         imports.refuse_while_loading()
@@ -63,19 +74,27 @@ class Submitter:
         given = {"inputs": inputs or {}, "args": list(as_tuple(args))}
         meta, tenant = budget_meta(budget) | options_meta(options), options.get("tenant")
         prepared = prepare(structure, self.resolve)
-        self._check(prepared, given["inputs"], given["args"], budget)
+        self.check(prepared, given["inputs"], given["args"], budget)
         services, run_id = self._services, secrets.token_hex(8)
         services.ledger.identity.join(found=False)
-        data = {}
-        if reuse is not None:
+        experiment, data = reuse if isinstance(reuse, Experiment) else None, {}
+        if isinstance(reuse, str):
             if services.ledger.runs.brief(reuse).get("tenant") != tenant:
                 raise not_found(reuse)
             data[fields.REUSE] = reuse.encode()
+        elif experiment:
+            meta["tags"] = msgspec.json.encode(tags_of(meta) | {EXPERIMENT_TAG: experiment.tag}).decode()
+        elif reuse is not None:
+            raise StrettoError(f"`reuse` is a run or its id, not {reuse!r:.100}.")
         uploads = Uploads(services, run_id)
         try:
             given = upload(given, uploads, run_folder(run_id), functools.partial(self._stored, tenant))
             prepared.graph.structure.check_values(given["inputs"], given["args"])
-            data[fields.bindings("")] = Marked(given).dump(Codec(uploads), run_id)
+            data[fields.bindings("")] = Marked(given, bool(experiment and experiment.private)).dump(
+                Codec(uploads), run_id
+            )
+            for name, each in experiment.data.items() if experiment else ():
+                data[name] = each if isinstance(each, bytes) else _uploaded(each, uploads, run_id)
         except StrettoError:
             uploads.delete(run_folder(run_id))
             raise
@@ -85,7 +104,7 @@ class Submitter:
         meta |= self._retention()
         services.ledger.runs.remember(prepared.graph)
         whose = {"tenant": tenant, "tags": tags_of(meta)}
-        booked = bookings(prepared.graph, given | {"structure": whose}, tenant)
+        booked = [] if experiment else bookings(prepared.graph, given | {"structure": whose}, tenant)
         try:
             started, ready = services.ledger.moves.start(
                 run_id, prepared.graph, data, meta, key, fingerprint, uploads.begun, booked
@@ -119,7 +138,7 @@ class Submitter:
             raise DefinitionError(structures.unknown(name, known))
         return self._services.ledger.roster.structure(known[name])
 
-    def _check(self, prepared: Prepared, inputs: Any, args: Any, budget: Budget | None) -> None:
+    def check(self, prepared: Prepared, inputs: Any, args: Any, budget: Budget | None) -> None:
         def problems(catalogue: Catalogue) -> list[str]:
             in_dollars = budget is not None and budget.dollars is not None
             return [
@@ -137,6 +156,12 @@ class Submitter:
     def _refresh(self) -> Catalogue:
         self._catalogue, self._read_at = self._services.ledger.roster.catalogue(), time.monotonic()
         return self._catalogue
+
+
+def _uploaded(marked: Marked, uploads: Uploads, run_id: str) -> bytes:
+    return Marked(upload(marked.value, uploads, run_folder(run_id)), marked.private).dump(
+        Codec(uploads), run_id
+    )
 
 
 def _with_json_keys(value: Any) -> Any:

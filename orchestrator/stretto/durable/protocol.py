@@ -27,6 +27,7 @@ class Call(NamedTuple):
     text: str = ""  # the two ends of a prompt
     cleaning: bool = False  # its branch has met a cancel, or is handling an error
     shown: bytes | None = None  # the arguments of a function that runs in place, encoded, for the transcript
+    version: str = ""  # a digest of that function's code, and of the values that it holds
 
 
 # ("begin", call, request), where a function that runs in place has no request

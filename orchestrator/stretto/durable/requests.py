@@ -160,6 +160,7 @@ class Requests:
             return target.typed(result)
 
         session, identity, shown = self._session, target.identity(arguments), target.shown(arguments)
+        version = target.version(arguments)
         keys: list[str] = []
 
         def context(key: str) -> Any:
@@ -170,7 +171,9 @@ class Requests:
             originals = Originals(target.name)
             function = target.call(arguments, originals, context)
             work = Work(function, target.is_async, target.timeout, target.name, originals)
-            ticket = session.begin("step", target.name, identity, None, self._origin, shown=shown)
+            ticket = session.begin(
+                "step", target.name, identity, None, self._origin, shown=shown, version=version
+            )
             try:
                 return target.typed((yield from work.outcome(session, ticket)))
             except Exception as error:

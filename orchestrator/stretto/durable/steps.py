@@ -1,13 +1,16 @@
 """A function under `context.step`: how it is named, told from other calls, and called."""
 
+import contextlib
 import functools
+import hashlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from types import GenericAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import GenericAlias, ModuleType
 from typing import Any
 
 from stretto.definitions import functions, signatures
 from stretto.definitions.code import BaseContext
+from stretto.definitions.digests import code_digest
 from stretto.definitions.python import as_type
 from stretto.definitions.waiting import seconds_of
 from stretto.durable.arguments import Originals
@@ -16,6 +19,8 @@ from stretto.errors import DefinitionError
 from stretto_drivers.errors import StrettoError
 from stretto_memory import values
 from stretto_memory.codec.instances import SCALARS, is_record, rebuilt
+
+INEXACT = "~"  # starts the version of a call that has values which cannot be compared
 
 
 class StepFunction:
@@ -69,6 +74,20 @@ class StepFunction:
                 parts.append(values.identity(value) if is_storable(value) else type(value).__name__.encode())
         return values.encode(parts)
 
+    def version(self, arguments: inspect.BoundArguments) -> str:
+        """What another run must have in common with this call, besides the arguments that `shown` has."""
+        digest, exact = hashlib.sha256(code_digest(self._inner, cells=False)), True
+        for value in _held_by(self._inner, self._fixed):
+            if inspect.isfunction(value):
+                digest.update(code_digest(value, cells=False))
+                exact = exact and not value.__closure__
+            elif is_storable(value):
+                digest.update(values.identity(value))
+            else:
+                exact = exact and isinstance(value, BaseContext | type | ModuleType)
+        plain = (type(each) in SCALARS or is_storable(each) for each in arguments.arguments.values())
+        return ("" if exact and all(plain) else INEXACT) + digest.hexdigest()[:8]
+
     def shown(self, arguments: inspect.BoundArguments) -> bytes:
         given = arguments.arguments
         try:
@@ -112,6 +131,18 @@ class StepFunction:
         names = list(getattr(inspect.unwrap(self._inner), "__globals__", {}).values())
         classes = tuple(each for each in names if isinstance(each, type) and is_record(each))
         return rebuilt(result, GenericAlias(tuple, classes))
+
+
+def _held_by(function: Any, fixed: Sequence[Any]) -> Iterator[Any]:
+    """The values that reach it other than as arguments."""
+    yield from fixed
+    if not inspect.isroutine(function):
+        yield function
+    function = inspect.unwrap(function)
+    yield from (getattr(function, name, None) for name in ("__self__", "__defaults__", "__kwdefaults__"))
+    for cell in getattr(function, "__closure__", None) or ():
+        with contextlib.suppress(ValueError):  # it has no value yet
+            yield cell.cell_contents
 
 
 def _read(function: Any, inner: Any) -> tuple[inspect.Signature, tuple[str, int] | None, Any]:

@@ -81,8 +81,9 @@ def _erase(services: Services, wanted: Owner) -> dict[str, int]:
 
 def _erase_runs(services: Services, wanted: Owner) -> int:
     ledger, count = services.ledger, 0
+    filters = [RunFilter(tenant=wanted.tenant, tags=wanted.tags, experiments=each) for each in (False, True)]
     # Again and again, for a run may start another before it is cancelled.
-    while found := list(ledger.runs.summaries(RunFilter(tenant=wanted.tenant, tags=wanted.tags))):
+    while found := {run for each in filters for run in ledger.runs.summaries(each)}:
         if live := [run.id for run in found if run.status in LIVE_STATUSES]:
             for run_id in live:
                 services.dispatcher.send(ledger.moves.cancel(run_id, force=True))

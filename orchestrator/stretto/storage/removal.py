@@ -1,6 +1,8 @@
 """Removing a run with all that it stored, whether a user deletes it or it expires."""
 
+from stretto.experiments.plan import copy_owner
 from stretto.services import Services
+from stretto.storage.conversations import delete_conversation
 from stretto.storage.namespaces import open_memory
 from stretto_drivers.errors import StrettoError
 
@@ -26,5 +28,7 @@ def remove_marked(services: Services, run_id: str) -> None:
 
 
 def remove_blobs(services: Services, run_id: str) -> None:
+    for copy in services.ledger.conversations.ids(copy_owner(run_id)):
+        delete_conversation(services, copy)
     services.ledger.handles.forget(run_id)
     open_memory(services).expire_run(run_id)

@@ -26,7 +26,7 @@ class TranscriptEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     """One call, or a compaction. While it is under way, or if its worker died, it has no `ended`."""
 
     id: str
-    type: Literal["model_call", "tool_call", "compaction"]
+    type: Literal["model_call", "tool_call", "compaction", "wait"]  # a wait is only in `read_record`
     name: str  # the model's alias, or the tool's name
     started: float  # Unix seconds
     attempt: int = 1
@@ -47,21 +47,40 @@ class TranscriptEntry(msgspec.Struct, frozen=True, omit_defaults=True):
     arguments: Any = None  # as the model wrote them, if they were not valid
     result: Any = None
     traceback: str | None = None
+    scope: str | None = None  # where it runs its steps, if it has any
+    run: str | None = None  # the one that it started
+    # For forks
+    reused: bool = False  # it came from an earlier run's record, and cost nothing
+    key: str | None = None  # a digest of a chat call's request
+    version: str | None = None  # a digest of its model, or of a tool's code and settings
+    within: str = ""  # the tool call or the branch that made it
+    tainted: bool = False  # its step had read private data
+    stop: str | None = None  # why a reply ended, if not in the usual way
+    carry: Any = None  # what the provider wants back with a reply, or a function with its outcome
 
     @property
     def seconds(self) -> float | None:
         return self.ended and self.ended - self.started
 
 
-def dump_page(services: Services, run_id: str, changes: list[dict[str, Any]]) -> bytes:
+def pack_page(changes: list[dict[str, Any]]) -> bytes:
     data = values.encode(changes)
     # Most pages are short, and zlib would set up 256 KB of tables for each.
     bits = min(max(len(data).bit_length(), 9), zlib.MAX_WBITS)
     packer = zlib.compressobj(1, wbits=bits, memLevel=bits - 7)
-    return Marked(packer.compress(data) + packer.flush()).dump(services.codec, run_id)
+    return packer.compress(data) + packer.flush()
+
+
+def dump_page(services: Services, run_id: str, changes: list[dict[str, Any]]) -> bytes:
+    return Marked(pack_page(changes)).dump(services.codec, run_id)
 
 
 def read_transcript(services: Services, run_id: str, path: str) -> list[TranscriptEntry]:
+    return [entry for entry in read_record(services, run_id, path) if entry.type != "wait"]
+
+
+def read_record(services: Services, run_id: str, path: str) -> list[TranscriptEntry]:
+    """With the answers and signals that the step heard, and the sleeps that it finished."""
     runs, entries = services.ledger.runs, dict[str, dict[str, Any]]()
     [count] = runs.data(run_id, [fields.transcript(path)])
     names = [fields.transcript_page(path, number) for number in range(1, int(count or 0) + 1)]

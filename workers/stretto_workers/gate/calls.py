@@ -31,6 +31,7 @@ class Call(msgspec.Struct, frozen=True):
     outgrown: int = 0  # how often its reply has been cut short by a limit that nobody asked for
     elsewhere: bool = False  # a fallback can take it
     id: str = ""  # of this one try
+    version: str = ""  # a digest of the model that was asked for
 
     @property
     def driver(self) -> Any:

@@ -16,6 +16,7 @@ from stretto_workers.gate.calls import Call, Send, row
 from stretto_workers.gate.charging import admitted
 from stretto_workers.gate.journalling import journalled
 from stretto_workers.gate.observing import observed
+from stretto_workers.gate.recorded import recorded
 from stretto_workers.gate.routing import falling_back, trusted
 from stretto_workers.gate.sizing import growing
 from stretto_workers.gate.transcribing import transcribed
@@ -48,7 +49,8 @@ def _to_driver(call: Call) -> Any:
 
 
 _send = row(
-    [journalled, trusted, _batched, growing, falling_back, admitted, transcribed, observed], _to_driver
+    [recorded, journalled, trusted, _batched, growing, falling_back, admitted, transcribed, observed],
+    _to_driver,
 )
 
 

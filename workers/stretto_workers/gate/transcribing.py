@@ -11,17 +11,12 @@ from stretto_workers.step.transcript import plain
 
 
 def transcribed(send: Send, call: Call) -> Any:
-    step, entry, request = call.step, call.id, call.request
+    step, entry = call.step, call.id
     transcript = step.transcript
     if not transcript.kept:
         return send(call)
     config = step.aliases[call.alias] if call.batch else call.config  # a batch is billed by its alias alone
-    # A hook may be about to mask what the model says, and an off-prompt output is meant to stay out of sight.
-    private = bool(step.private or step.task.private or step.task.on_after_run or step.task.off_prompt)
-    sent = transcript.news_in(request) if request else {}
-    transcript.begin(
-        entry, "model_call", call.alias, private=private, kind=call.kind, model=config.model, **sent
-    )
+    begin(call)
     try:
         reply = send(call)
     except Exception as error:
@@ -35,9 +30,30 @@ def transcribed(send: Send, call: Call) -> Any:
         dollars=prices.dollars(config, reply.used, call.batch),
     )
     if isinstance(reply, ChatReply):
-        transcript.change(entry, reply=plain(reply.message))
-        transcript.know([reply.message])
+        replied(call, reply)
     return reply
+
+
+def begin(call: Call, **details: Any) -> None:
+    step = call.step
+    # A hook may be about to mask what the model says, and an off-prompt output is meant to stay out of sight.
+    private = bool(step.private or step.task.private or step.task.on_after_run or step.task.off_prompt)
+    if call.request:
+        details |= step.transcript.news_in(call.request) | {"key": call.key, "version": call.version}
+        details |= {
+            name: value for name, value in (("within", step.within), ("tainted", step.private)) if value
+        }
+    model = step.aliases[call.alias].model
+    step.transcript.begin(
+        call.id, "model_call", call.alias, private=private, kind=call.kind, model=model, **details
+    )
+
+
+def replied(call: Call, reply: ChatReply) -> None:
+    unusual = {"carry": reply.message.carry, "stop": reply.stop not in ("end", "tools") and reply.stop}
+    details = {name: value for name, value in unusual.items() if value}
+    call.step.transcript.change(call.id, reply=plain(reply.message), **details)
+    call.step.transcript.know([reply.message])
 
 
 def replayed(step: Step, request: ChatRequest, reply: ChatReply) -> None:

@@ -7,25 +7,22 @@ from typing import Any, NamedTuple
 import msgspec
 
 from stretto.definitions import functions, signatures
-from stretto.definitions.base import Task
+from stretto.definitions.base import FunctionTool, Task, Tool
+from stretto.definitions.digests import DIGEST_BYTES, code_digest
 from stretto.ledger.schema.rows import Marked
 from stretto.templates.names import Reference
 from stretto_drivers.errors import StrettoError
-from stretto_drivers.model import ModelConfig
 from stretto_memory.artifacts import Artifact
 from stretto_memory.memory import is_named
 from stretto_memory.values import identity
-from stretto_workers.reuse.code import DIGEST_BYTES, code_digest
+from stretto_workers.gate.recorded import model_facts
 from stretto_workers.step.names import handles_in
 from stretto_workers.step.step import Step
 
 _NO_BEARING = frozenset(
     {"after", "next", "pool", "retries", "timeout", "stream", "cache", "on_error", "batch"}
 )
-_MODEL_FIELDS = (
-    "provider", "model", "base_url", "api", "api_version", "region", "params", "options",
-    "context_window", "max_output_tokens", "native_tools",
-)  # fmt: skip
+_ONLY_SHOWN = frozenset({"description", "approve"})
 
 
 class _Fixed(NamedTuple):
@@ -74,6 +71,28 @@ def digest_of(step: Step) -> bytes | None:
         return None  # if it matters, the step will say so itself
 
 
+def tool_version(step: Step, tool: Tool) -> str:
+    """What decides the result of a tool's call, besides its arguments."""
+    parts: list[Any]
+    if isinstance(tool, FunctionTool):
+        name = str(tool.function)
+        parts = [
+            code_digest(functions.registered.get(name)),
+            sorted(step.tags.items()) if _may_take_context(name) else [],
+        ]
+    else:
+        own = {name: value for name, value in msgspec.structs.asdict(tool).items() if name not in _ONLY_SHOWN}
+        parts = [_digest(own), *(_named(step, found) for found in tool.references())]
+    return hashlib.sha256(identity(parts)).hexdigest()[:8]
+
+
+def _named(step: Step, found: Reference) -> Any:
+    try:
+        return _part(step.names.lookup(found.name, lambda marked: marked.value), found.key)
+    except StrettoError:
+        return None
+
+
 def _part(value: Any, key: str | int | None) -> Any:
     if key is None or not isinstance(value, Mapping):
         return value
@@ -93,8 +112,8 @@ def _fixed(step: Step) -> _Fixed | None:
         type(task).__name__,
         {name: value for name, value in msgspec.structs.asdict(task).items() if name not in _NO_BEARING},
         step.graph.structure.rules,
-        [_model(step.aliases.get(alias)) for part in parts for _, alias in part.aliases()],
-        [code_digest(name, step.inline) for part in parts for name in part.functions()],
+        [model_facts(step.aliases.get(alias)) for part in parts for _, alias in part.aliases()],
+        [code_digest(functions.registered.get(name)) for part in parts for name in part.functions()],
     )
     references = list(_references(task)) if node.own_references or node.parents else []
     reads_tags = any(_may_take_context(name) for part in parts for name in part.functions())
@@ -114,12 +133,3 @@ def _references(task: Task) -> Iterator[Reference]:
     own = ("context", *task.context) if task.context else ()
     yield from (found for found in task.references() if found.name not in own)
     yield from task.context_references()
-
-
-def _model(config: ModelConfig | None) -> Any:
-    if config is None:
-        return None
-    # Stored digests name "chat" for an alias that sets no `api`, and leave out a key that is newer.
-    named = msgspec.structs.replace(config, api=config.api or "chat")
-    strategy = config.structured_output_strategy
-    return [*(getattr(named, name) for name in _MODEL_FIELDS), *([strategy] if strategy else [])]

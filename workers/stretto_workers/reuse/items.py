@@ -5,8 +5,8 @@ import threading
 
 import cachetools
 
+from stretto.definitions.digests import DIGEST_BYTES
 from stretto.ledger.schema import fields
-from stretto_workers.reuse.code import DIGEST_BYTES
 from stretto_workers.step.resources import Resources
 from stretto_workers.step.step import Step
 

@@ -4,6 +4,7 @@ import threading
 
 import msgspec
 
+from stretto.definitions.digests import DIGEST_BYTES
 from stretto.files.uploads import upload
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import Marked
@@ -12,8 +13,8 @@ from stretto_memory import values
 from stretto_memory.artifacts import Artifact, run_folder
 from stretto_memory.errors import NotInMemory
 from stretto_memory.memory import TaskMemory
-from stretto_workers.reuse.code import DIGEST_BYTES
 from stretto_workers.reuse.items import find_moved
+from stretto_workers.step.record import Record
 from stretto_workers.step.step import Step
 
 _noting = threading.Lock()
@@ -27,9 +28,10 @@ def record(step: Step, digest: bytes) -> None:
 
 def take_over(step: Step, digest: bytes) -> Marked | None:
     """An output of the run that this one reuses, if it was made from the same."""
-    if not (earlier := (step.fetched.get(fields.REUSE) or b"").decode()):
+    record = step.record
+    if not (record and (earlier := record.run)) or record.repeats:
         return None
-    if output := take_from(step, earlier, step.path, digest):
+    if output := take_from(step, earlier, record.path, digest):
         return output
     moved = find_moved(step, earlier, digest)
     return take_from(step, earlier, moved, digest) if moved else None
@@ -40,7 +42,8 @@ def take_from(step: Step, run_id: str, path: str, digest: bytes) -> Marked | Non
     services = step.services
     names = [fields.made_from(path), fields.looked_up(path), fields.output(path)]
     made, looked_up, data = services.ledger.runs.data(run_id, names)
-    if not (made and data and made.startswith(digest)):
+    made = made or b""
+    if not (data and made.startswith(digest)):
         return None
     if looked_up:
         memory = open_memory(services, prefix=step.tenant or "")
@@ -58,7 +61,19 @@ def take_from(step: Step, run_id: str, path: str, digest: bytes) -> Marked | Non
         step.records[fields.looked_up(step.path)] = looked_up
     step.chosen = msgspec.json.decode(made[DIGEST_BYTES:] or b"[]")
     step.row.reused = True
+    if step.record and (step.record.run, step.record.path) == (run_id, path):
+        _copy_calls(step, step.record)
     return Marked(value, output.private)
+
+
+def _copy_calls(step: Step, record: Record) -> None:
+    """So that a later run which reuses this one, with a change, still finds its effects on record."""
+    if step.rerun or any(step.task.own_tools()) or any(step.task.functions()):
+        for entry in record.calls:
+            free = msgspec.structs.replace(entry, reused=True, dollars=0, input_tokens=0, output_tokens=0)
+            own = {"result": record.copy(entry.result), "arguments": entry.arguments, "carry": entry.carry}
+            details = msgspec.to_builtins(msgspec.structs.replace(free, **dict.fromkeys(own)))
+            step.transcript.change(entry.id, **details, **own)
 
 
 def find_stored(step: Step, memory: TaskMemory, namespace: str) -> Artifact | None:

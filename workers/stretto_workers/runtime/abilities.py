@@ -13,13 +13,13 @@ import msgspec
 from stretto.definitions import functions
 from stretto.definitions.base import Structure, Task, Tool, types_of
 from stretto.definitions.definition import Definition, hints
+from stretto.definitions.digests import code_digest
 from stretto.definitions.signatures import parameters_of
 from stretto.errors import DefinitionError, RunNotFound
 from stretto.graph import paths
 from stretto.graph.compile import Graph, Node
 from stretto.services import Services
 from stretto.transport.dispatch import StepMessage
-from stretto_workers.reuse.code import code_digest
 from stretto_workers.step.registry import executor_of
 
 
@@ -38,7 +38,7 @@ class Abilities:
         ]
         # A function that has a Context must fit the journals of the runs that are under way.
         code = [
-            (name, parameters_of(function).context and code_digest(name, False))
+            (name, parameters_of(function).context and code_digest(functions.registered.get(name)))
             for name, function in sorted(functions.registered.items())
         ]
         known = metadata.version("stretto"), code, sorted(aliases), sorted(types)

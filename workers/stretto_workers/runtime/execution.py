@@ -7,6 +7,7 @@ from typing import Any
 from stretto.definitions.definition import hints
 from stretto.definitions.fields import Function, Template
 from stretto.errors import OutputError, TaskTimeout
+from stretto.experiments.effects import task_has_effects
 from stretto.ledger.schema.rows import Marked
 from stretto.templates.render import to_text
 from stretto.templates.syntax import is_template
@@ -16,6 +17,8 @@ from stretto_workers.pools.code.calling import call_here
 from stretto_workers.reuse import outputs as reuse
 from stretto_workers.reuse.cache import through_cache
 from stretto_workers.reuse.digest import digest_of
+from stretto_workers.reuse.steps import given_output, recorded_output
+from stretto_workers.step.effects import permit
 from stretto_workers.step.registry import executor
 from stretto_workers.step.step import Step
 
@@ -45,20 +48,26 @@ def execute(step: Step) -> Marked:
 
 
 def _execute(step: Step) -> Marked:
+    rerun = step.rerun
+    if rerun and (given := given_output(step, rerun)):
+        return _marked(step, given.value)
     _read_input(step)
     digest = digest_of(step)
-    if digest is None:
-        return _produce(step)
-    output = reuse.take_over(step, digest)
-    if output is None:
-        seconds = step.task.cache
-        output = through_cache(step, digest, seconds, _produce) if seconds else _produce(step)
-    reuse.record(step, digest)
+    output = (digest and reuse.take_over(step, digest)) or (rerun and recorded_output(step, rerun))
+    if not output:
+        # A backtest's output may rest on recorded replies to other requests, so nobody else should get it.
+        fresh = rerun and (rerun.plan.mode in ("backtest", "test") or rerun.repeats)
+        seconds = None if fresh else step.task.cache
+        output = through_cache(step, digest, seconds, _produce) if digest and seconds else _produce(step)
+    if digest:
+        reuse.record(step, digest)
     return output
 
 
 def _produce(step: Step) -> Marked:
     task = step.task
+    if step.rerun and task_has_effects(task):
+        permit(step, "task", task.id, {"input": step.input})
     try:
         output = executor(task)(task, step)
     except OutputError:

@@ -16,6 +16,7 @@ import structlog
 from stretto.cluster import log
 from stretto.cluster.pools import DEFAULT_CONCURRENCY, OTHER_CONCURRENCY
 from stretto.config import Config
+from stretto.definitions import digests
 from stretto.definitions.base import CONTROL_POOL
 from stretto.errors import ClusterError
 from stretto.ledger.schema.queues import lanes
@@ -33,6 +34,7 @@ class InlineWorker:
         pools, slots = [pool, CONTROL_POOL], DEFAULT_CONCURRENCY.get(pool, OTHER_CONCURRENCY)
         app = make_app(config)
         add_step_task(app)
+        digests.expect_edits()
         self._worker = app.stretto_worker = Worker(config, app, name, pools, slots, inline=True)
         self._consumer = ThreadConsumer(app, name, [queue for each in pools for queue in lanes(each)], slots)
         self._closed = threading.Event()

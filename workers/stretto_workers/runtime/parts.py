@@ -19,6 +19,7 @@ _EXECUTORS = {
     "stretto.definitions.retrieval": ["pools.prompt.retrieval"],
     "stretto.definitions.text": ["pools.prompt.text"],
     "stretto.definitions.waiting": ["pools.waiting"],
+    "stretto.experiments.definitions": ["pools.experiments"],
     "stretto.tools.arithmetic": ["tools.calculator", "tools.dates"],
     "stretto.tools.code": ["pools.code.interpreter"],
     "stretto.tools.mcp": ["tools.mcp"],

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from stretto.definitions.base import Tool
 from stretto_drivers.errors import StrettoError
 from stretto_memory.artifacts import Artifact
 from stretto_workers.step.pauses import Child
@@ -32,6 +33,15 @@ class Effect:
 
     value: Any
     save: Callable[[Mapping[str, bytes]], None]  # makes the change, and stores these fields of the run's data
+    changes: bool = True  # or it has turned out to change nothing
+
+
+class CheckedCall(NamedTuple):
+    """One whose tool exists and whose arguments fit."""
+
+    tool: Tool
+    action: Action
+    arguments: dict[str, Any]
 
 
 def parameters(required: dict[str, str], optional: dict[str, str] | None = None) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from stretto.client.options import options_meta
 from stretto.client.uploading import Uploads
 from stretto.files.uploads import upload
 from stretto.graph.compile import graph_of
+from stretto.ledger.catalog.belongings import Owner
 from stretto.ledger.protocol import Attempt, Starter
 from stretto.ledger.runs.reads import tags_of
 from stretto.ledger.schema import fields
@@ -18,7 +19,7 @@ from stretto_memory.artifacts import run_folder
 from stretto_memory.values import Codec
 from stretto_workers.step.pauses import Child
 
-_INHERITED = ("tenant", "tags", "priority", "link", "retention")
+_INHERITED = ("priority", "link", "retention")
 
 
 def start_run(
@@ -27,19 +28,22 @@ def start_run(
     run_id: str,
     child: Child,
     lock: str | None,
-    tags: Mapping[str, str],
+    owner: Owner,
     data: Mapping[str, bytes],
 ) -> None:
-    """It does nothing if the run `run_id` exists. `tags` are added to the parent's, and `data` to the run's."""
+    """It does nothing if the run `run_id` exists. `data` is added to the run's."""
     ledger, graph = services.ledger, graph_of(child.structure)
     theirs = ledger.runs.meta(parent.run)
-    meta = {name: theirs[name] for name in _INHERITED if name in theirs} | options_meta({"lock": lock})
-    if tags:
-        meta["tags"] = msgspec.json.encode(tags_of(theirs) | dict(tags)).decode()
+    meta = {name: theirs[name] for name in _INHERITED if name in theirs} | options_meta(
+        {"lock": lock, "tenant": owner.tenant}
+    )
+    if owner.tags:
+        meta["tags"] = msgspec.json.encode(dict(owner.tags)).decode()
     uploads, tenant = Uploads(services, run_id), meta.get("tenant")
     given = upload({"inputs": dict(child.inputs), "args": list(child.args)}, uploads, run_folder(run_id))
     data = {**data, fields.bindings(""): Marked(given, child.private).dump(Codec(uploads), run_id)}
-    booked = bookings(graph, given | {"structure": {"tenant": tenant, "tags": tags_of(meta)}}, tenant)
+    whose = {"structure": {"tenant": tenant, "tags": tags_of(meta)}}
+    booked = [] if fields.REUSE in data else bookings(graph, given | whose, tenant)  # it talks in copies
     retention = int(meta.get("retention") or milliseconds(services.config.retention) or 0)
     ledger.runs.remember(graph)
     starter = Starter(parent, retention, child.private)

@@ -40,7 +40,7 @@ class Journal:
         self._along = along
         self._services = services
         self._attempt = attempt
-        self._prefix = ""
+        self.prefix = ""
         self._latest: dict[int, str] = {}  # by thread
         self._used: set[str] = set()
         self._read: list[StoredJournal] = []  # once it is needed; a list, so that sections share it
@@ -51,7 +51,7 @@ class Journal:
     def section(self, prefix: str) -> "Journal":
         """The same journal, with `prefix` before each key."""
         other = copy.copy(self)
-        other._prefix += prefix
+        other.prefix += prefix
         return other
 
     @property
@@ -67,7 +67,7 @@ class Journal:
 
     def field(self, key: str) -> str:
         """Where the entry is kept in the run's data."""
-        name = self._latest[threading.get_ident()] = fields.journal(self._attempt.path, self._prefix + key)
+        name = self._latest[threading.get_ident()] = fields.journal(self._attempt.path, self.prefix + key)
         self._used.add(name)
         return name
 
@@ -88,7 +88,7 @@ class Journal:
 
     def earlier_keys(self) -> list[str]:
         """Those that earlier executions wrote, oldest first."""
-        stem = fields.journal(self._attempt.path, self._prefix)
+        stem = fields.journal(self._attempt.path, self.prefix)
         return [name.removeprefix(stem) for name in self._earlier().entries if name.startswith(stem)]
 
     def put(self, key: str, entry: Marked) -> None:

@@ -13,6 +13,7 @@ import structlog
 from stretto import limits
 from stretto.definitions.approvals import Audience
 from stretto.errors import FatalError, OutputError
+from stretto.experiments.plan import EXPERIMENT_TAG
 from stretto.graph import paths
 from stretto.graph.compile import Graph, graph_of
 from stretto.ledger.catalog.belongings import Owner, Thing
@@ -30,10 +31,12 @@ from stretto_memory.errors import LimitExceeded
 from stretto_memory.values import artifacts_in, encode
 from stretto_workers.step import tracebacks, waiting
 from stretto_workers.step.children import start_run
+from stretto_workers.step.hearing import ANSWER, SIGNAL, SLEEP, hear
 from stretto_workers.step.journal import Journal, fingerprint
 from stretto_workers.step.names import Names
 from stretto_workers.step.pauses import Child, Pause
 from stretto_workers.step.protocols import Memory, Models
+from stretto_workers.step.record import Record
 from stretto_workers.step.resources import Resources
 from stretto_workers.step.saving import Saver
 from stretto_workers.step.transcript import Transcript
@@ -83,6 +86,8 @@ class Step:
         self.idempotency_key = f"{self.run_id}:{self.path}" + (f"@{row.restarts}" if row.restarts else "")
         self.tenant = scope.party.tenant if scope.party else None
         self.stored_tags = "{}"  # the run's, as JSON
+        self.record = Record.open(self.services, attempt, fetched.get(fields.REUSE), self.tenant)
+        self.permitted = False  # in a fork, its function has been approved
         self.input: Any = None  # the task's `input_field`, rendered and past `on_before_run`
         self.private = scope.tainted  # it has read private data
         self.seen: list[Any] = []  # every value that it was given, for `handles_in`
@@ -100,7 +105,22 @@ class Step:
 
     @property
     def tags(self) -> dict[str, str]:
-        return msgspec.json.decode(self.stored_tags, type=dict[str, str])
+        tags = msgspec.json.decode(self.stored_tags, type=dict[str, str])
+        tags.pop(EXPERIMENT_TAG, None)  # or a function would not see what it saw in the recorded run
+        return tags
+
+    @property
+    def rerun(self) -> Record | None:
+        """Its `record`, in a fork or an experiment, where no new effect is made unasked."""
+        return self.record if self.record and self.record.plan.mode != "reuse" else None
+
+    @property
+    def within(self) -> str:
+        """The tool call, or the function's call, for which this fork of the step acts."""
+        return self.idempotency_key.removeprefix(f"{self.run_id}:{self.path}") + self.journal.prefix
+
+    def call_key(self, name: str) -> str:
+        return self.journal.prefix + name
 
     @property
     def owner(self) -> Owner:
@@ -239,7 +259,12 @@ class Step:
 
     def sleep(self, name: str, seconds: Any = None, *, until: Any = None) -> None:
         """Wait for `seconds`, or `until` a time. `name` tells this wait from the step's others, here and below."""
-        waiting.sleep(self, name, seconds, until, self.private or self.task.private)
+        private = self.private or self.task.private
+
+        def sleep(instead: float | None) -> None:
+            waiting.sleep(self, name, instead or seconds, None if instead else until, private)
+
+        hear(self, name, SLEEP, None, sleep)
 
     def poll_signal(self, name: str, signal: str) -> Marked | None:
         """A list of the value of the oldest kept signal of this name, if there is one. It does not wait."""
@@ -261,16 +286,26 @@ class Step:
         self, name: str, signal: str, schema: dict[str, Any] | None = None, timeout: float | None = None
     ) -> Any:
         """The value of the next signal of this name that fits the JSON Schema. Raises WaitTimeout."""
-        value = waiting.next_signal(self, name, signal, schema, timeout, self.private or self.task.private)
+        private = self.private or self.task.private
+
+        def wait(instead: float | None) -> Any:
+            return waiting.next_signal(self, name, signal, schema, instead or timeout, private)
+
+        value = hear(self, name, SIGNAL, signal, wait)
         self.answered = True
         return self.take(Marked(value, self.task.private))
 
     def ask(self, name: str, prompt: str, timeout: float | None = None, to: Audience = "staff") -> str:
         """A person's answer. Raises WaitTimeout."""
-        return self._answer(name, self._question(name, prompt, to, secret=False), timeout)
+        question = self._question(name, prompt, to, secret=False)
+        answer: str = hear(self, name, ANSWER, prompt, lambda _: self._answer(name, question, timeout))
+        self.answered = True
+        return answer
 
     def ask_secret(self, name: str, prompt: str, judge: Callable[[str], bool]) -> bool:
         """What `judge` makes of an answer that is not kept."""
+        if self.rerun and self.rerun.plan.unattended:
+            raise self.rerun.left("it waits for a secret")
         question = self._question(name, prompt, "visitor", secret=True)
         self._answer(name, question)
         ledger = self.services.ledger
@@ -298,14 +333,14 @@ class Step:
         child: Child,
         lock: str | None = None,
         *,
-        tags: Mapping[str, str] | None = None,
+        owner: Owner | None = None,
         data: Mapping[str, bytes] | None = None,
     ) -> str:
         """Start a run of its own, once for each `name`, and give its id."""
         run_id = fingerprint("run", self.idempotency_key, name)[:16]
         private = child.private or self.private or self.task.private or self.withheld
         child = dataclasses.replace(child, private=private)
-        start_run(self.services, self.attempt, run_id, child, lock, tags or {}, data or {})
+        start_run(self.services, self.attempt, run_id, child, lock, owner or self.owner, data or {})
         return run_id
 
     def set_state(self, values: Mapping[str, Any]) -> None:

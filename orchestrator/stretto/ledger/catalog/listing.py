@@ -27,10 +27,13 @@ class RunFilter(msgspec.Struct, frozen=True, kw_only=True):
     since: int = 0
     before: tuple[int, str] | None = None  # a time, and the id of a run of that time or ""
     oldest_first: bool = False
+    experiments: bool = False  # the runs of forks and experiments, in place of production's
+    scored: tuple[str, ...] = ()  # it has a score of each of these names
 
     def facets(self) -> list[str]:
         named = {"name": self.name, "tenant": self.tenant} | {f"tag:{k}": v for k, v in self.tags.items()}
-        return [f"{name}={value}" for name, value in named.items() if value is not None] or [""]
+        facets = [f"{name}={value}" for name, value in named.items() if value is not None] or [""]
+        return [f"~{facet}" for facet in facets] if self.experiments else facets
 
 
 class _Listed(Result):
@@ -58,7 +61,7 @@ def count_asking(connection: Connection, facet: str) -> int:
 def pages(connection: Connection, wanted: RunFilter, size: int = _MOST) -> Iterator[list[str]]:
     """The ids of the runs that match, newest first unless the filter says otherwise."""
     groups = [
-        [f"{status}:{facet}" for facet in wanted.facets()]
+        [*(f"{status}:{facet}" for facet in wanted.facets()), *(f"scored:{name}" for name in wanted.scored)]
         for status in ([ASKING] if wanted.asking else _LISTED)
         if wanted.status in (None, shown(status))
     ]

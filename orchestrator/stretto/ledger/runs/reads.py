@@ -17,6 +17,7 @@ from stretto.graph.compile import Graph, graph_of
 from stretto.ledger.archive.archive import Archive
 from stretto.ledger.catalog import listing
 from stretto.ledger.catalog.listing import RunFilter
+from stretto.ledger.catalog.scores import Scores
 from stretto.ledger.connection.connection import Connection
 from stretto.ledger.formats import formats
 from stretto.ledger.runs.listeners import Listeners
@@ -77,6 +78,7 @@ class Summary(NamedTuple):
 
 class Runs:
     def __init__(self, connection: Connection, codec: Codec, archive: Archive, listeners: Listeners) -> None:
+        self.scores = Scores(connection)
         self._archive = archive
         self._listeners = listeners
         self._connection = connection

@@ -74,7 +74,11 @@ COUNTERS = {
 }
 
 # A run's data
-REUSE = "reuse"  # the id of the run whose outputs this one may take over
+REUSE = "reuse"  # the id of the run whose outputs this one may take over, or a `Plan` as JSON
+GIVEN = "given:"  # + place: the output that a fork was handed for a step or a call
+TAKEN = "taken:"  # + place: the call of this run that has that entry of the earlier run's record
+PAIRED = "paired:"  # + scope: the earlier run's scope for the same call
+ASKED = "asked:"  # + path: the recorded decisions that the step put to its model again, as JSON
 DEFINITION = "definition:"  # + digest: a structure, as JSON
 BINDINGS = "bindings:"  # + scope: its inputs and args, or a map's items
 OUTPUT = "output:"  # + path

@@ -19,8 +19,10 @@ RUN = "{stretto}:run:"  # + run id: a hash of `fields.RUN_FIELDS`; and + ":" + a
 FINISHED = "{stretto}:finished"  # run ids by time of ending, until they are archived with no trace to export
 KEYS = "{stretto}:keys"  # a hash from a `submission_key` to its run id
 # + "<status>:<facet>": "<time of creation, in hex><run id>" of the runs with that status and facet, in order.
-# A facet is "", "name=<name>", "tenant=<tenant>" or "tag:<name>=<value>".
+# A facet is "", "name=<name>", "tenant=<tenant>" or "tag:<name>=<value>"; after "~" for an
+# experiment's run. Under the status "scored", it is a score's name.
 INDEX = "{stretto}:index:"
+SCORES = "{stretto}:scores:"  # + run id: a hash from "<name>\n<by>" to a `scores.Score`
 SIGNALS = "{stretto}:signals"  # a channel: the id of each run that ends, asks or resumes
 LISTENED = "{stretto}:listened"  # the ids of runs that have a listener, by the time that lapses
 REPLICATED = "{stretto}:replicated"  # a channel that nobody hears: a write for replicas to acknowledge

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from stretto.definitions import functions
+from stretto.definitions.python import WorkflowFunctionTask
 from stretto.errors import CodeError
 from stretto_drivers.sandbox import open_sandbox
 from stretto_drivers.sandbox.base import CodeFault, Job
@@ -13,6 +15,7 @@ from stretto_workers.pools.code.pool import FunctionCall, Processes
 from stretto_workers.pools.code.prints import reporting
 from stretto_workers.pools.code.variables import for_source
 from stretto_workers.pools.durable.host import FunctionHost
+from stretto_workers.step.effects import permit
 from stretto_workers.step.resources import Resources
 from stretto_workers.step.step import Step
 
@@ -22,6 +25,7 @@ def call_here(
 ) -> Any:
     """In this thread, where nothing but an `await` can stop it. `typed` arguments are not converted again."""
     step.touch([args, kwargs])
+    _permit(step, name, {**dict(zip(map(str, range(len(args))), args, strict=True)), **kwargs})
 
     def about() -> dict[str, Any]:
         return _about(step) | {"memory": step.memory.for_functions(), "input": step.touch(step.input)}
@@ -43,8 +47,9 @@ def call_apart(step: Step, name: str, kwargs: Mapping[str, Any]) -> Any:
         owner, _, method = method.rpartition(".")
         return getattr(host if owner == "host" else step.memory.for_functions(), method)(*positional, **named)
 
-    host = FunctionHost(step, name, ())
     step.touch(kwargs)
+    _permit(step, name, kwargs)
+    host = FunctionHost(step, name, ())
     folder = None if step.task.on_after_run else run_folder(step.run_id)  # a hook is owed the bytes
     with host, _job(step) as job:
         outcome = step.shared(_processes).call(FunctionCall(name, kwargs, _about(step), folder), job, serve)
@@ -61,6 +66,19 @@ def run_source(step: Step, source: str, variables: Mapping[str, Any]) -> tuple[d
     variables = {name: for_source(value, name) for name, value in variables.items()}
     with _job(step) as job:
         return sandbox.run(source, variables, ("result", "next_task"), job), job.output
+
+
+def _permit(step: Step, name: str, arguments: Mapping[str, Any]) -> None:
+    """A workflow's function has its effects in its steps, and each of those is asked about."""
+    own = name == getattr(step.task, "function", None)
+    if (
+        step.rerun
+        and not step.permitted
+        and functions.has_effects(name)
+        and not (own and isinstance(step.task, WorkflowFunctionTask))
+    ):
+        permit(step, f"function {name}", name, arguments)
+        step.permitted = own
 
 
 def _about(step: Step) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from stretto.durable.protocol import Call, Message, Order, Rest
 from stretto.errors import Cancelled, CodeError, DefinitionError, FatalError, PrivacyError, StepFailed
 from stretto_drivers.errors import Aborted, PassingError
 from stretto_memory.errors import LimitExceeded
-from stretto_workers.pools.durable import children, entries
+from stretto_workers.pools.durable import children, entries, reruns
 from stretto_workers.pools.durable.entries import Entry
 from stretto_workers.pools.durable.outside import Outcome, Outside
 from stretto_workers.pools.durable.record import Record
@@ -312,6 +312,12 @@ class Calls:
             self.record.write()
         elif call.kind == "restart":
             self._restart(opened)
+        elif (
+            self.step.record
+            and not self._rehearsal
+            and (outcome := reruns.settle(self.step, self.record, opened))
+        ):
+            self._end(opened, outcome)
         elif opened.request is not None:
             return True
         else:

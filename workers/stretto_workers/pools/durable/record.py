@@ -15,6 +15,17 @@ from stretto_workers.step.step import MAX_ERROR_CHARS, Step
 WRITTEN_AT_ONCE = 200  # entries
 
 
+def name_of(opened: Open) -> str:
+    call = opened.call
+    return call.name if call.kind in ("step", call.name) else f"{call.kind} {call.name}"
+
+
+def arguments_of(step: Step, opened: Open) -> Any:
+    if opened.call.shown:
+        return step.services.codec.load(opened.call.shown)
+    return {name: part for name, part in (opened.request or {}).items() if name != "definition"}
+
+
 class Record:
     def __init__(self, step: Step, name: str) -> None:
         """`name` tells this function's calls from those of the step's other tools and hooks."""
@@ -56,11 +67,14 @@ class Record:
         entry.private = entry.private or step.private
         self.later([opened.key])
         if step.transcript.kept and call.kind != "model" and not entry.finished:  # the gate records a model's
-            arguments = {name: part for name, part in (opened.request or {}).items() if name != "definition"}
-            arguments = step.services.codec.load(call.shown) if call.shown else arguments
-            name = call.name if call.kind in ("step", call.name) else f"{call.kind} {call.name}"
+            details = {"scope": self.scope(opened), "version": call.version}
             step.transcript.begin(
-                self.label(opened), "tool_call", name, arguments=arguments, private=self._withheld()
+                self.label(opened),
+                "tool_call",
+                name_of(opened),
+                arguments=arguments_of(step, opened),
+                private=self._withheld(),
+                **{name: value for name, value in details.items() if value},
             )
 
     def ended(self, opened: Open) -> None:
@@ -73,6 +87,12 @@ class Record:
                 outcome = {"error": step.scrub(message)[:MAX_ERROR_CHARS]}
             else:
                 outcome = {"result": entry.value and step.services.codec.load(entry.value)}
+            if entry.error or entry.changes:
+                outcome["carry"] = [entry.error, entry.changes]
+            if call.kind == "start":
+                outcome["run"] = outcome.get("result")
+            if step.private:
+                outcome["tainted"] = True
             step.transcript.change(self.label(opened), ended=time.time(), private=self._withheld(), **outcome)
         about = {"id": opened.key, "kind": call.kind, "name": call.name, "failed": bool(entry.error)}
         if entry.stopped:

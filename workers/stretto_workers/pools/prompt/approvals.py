@@ -1,28 +1,19 @@
 """Asking a person before a tool is called."""
 
 import copy
-import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from stretto.definitions import approvals, functions
-from stretto.definitions.base import Tool
+from stretto.definitions import functions
 from stretto.definitions.signatures import parameters_of
 from stretto.ledger.schema import fields
-from stretto.ledger.schema.rows import Condition, QuestionRow
+from stretto.ledger.schema.rows import Condition
 from stretto_workers.pools.code.calling import call_here
-from stretto_workers.step.actions import Action
-from stretto_workers.step.journal import fingerprint
+from stretto_workers.pools.prompt.reruns import needs_permit
+from stretto_workers.step.actions import CheckedCall
+from stretto_workers.step.effects import approval, rejection
 from stretto_workers.step.pauses import Pause
 from stretto_workers.step.step import Step
-
-
-class CheckedCall(NamedTuple):
-    """One whose tool exists and whose arguments fit."""
-
-    tool: Tool
-    action: Action
-    arguments: dict[str, Any]
 
 
 class Rejection(NamedTuple):
@@ -32,7 +23,11 @@ class Rejection(NamedTuple):
 
 def rejections(step: Step, calls: Mapping[str, CheckedCall]) -> dict[str, Rejection]:
     """Those of a round's calls that a person refused. It asks about all at once, and waits for every answer."""
-    questions = {name: _question(step, name, call) for name, call in calls.items() if _asks(step, name, call)}
+    questions = {
+        name: approval(step, name, call.action.name, call.arguments)
+        for name, call in calls.items()
+        if _asks(step, name, call)
+    }
     if not questions:
         return {}
     stored = [fields.answer(question.id) for question in questions.values()]
@@ -41,31 +36,17 @@ def rejections(step: Step, calls: Mapping[str, CheckedCall]) -> dict[str, Reject
         raise Pause([Condition("answer", each.id, question=each) for each in unanswered])
     found = {}
     for (name, answer), field in zip(answers.items(), stored, strict=True):
-        if (reason := approvals.reason_to_reject((answer or b"").decode())) is not None:
-            why = f"Their reason: {reason}" if reason else "They gave no reason."
-            message = f'a person rejected this call, so "{calls[name].action.name}" did not run. {why}'
+        if message := rejection(calls[name].action.name, (answer or b"").decode()):
             found[name] = Rejection(message, field)
     return found
 
 
-def _question(step: Step, name: str, call: CheckedCall) -> QuestionRow:
-    """Its id rests on the arguments, so that an approval holds for those and no others."""
-    arguments = json.dumps(call.arguments, ensure_ascii=False)
-    # A character that shows as nothing, or turns the text around, is spelt out.
-    arguments = "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in arguments)
-    tool = call.action.name
-    return QuestionRow(
-        approvals.ID_PREFIX + fingerprint(step.run_id, step.path, name, tool, arguments)[:20],
-        step.path,
-        f"Call {tool} with {arguments}? Answer yes, or say why not.",
-        private=step.private or step.task.private or step.withheld,
-        tool=tool,
-        arguments=arguments,
-        call=name,
-    )
-
-
 def _asks(step: Step, name: str, call: CheckedCall) -> bool:
+    if step.rerun and step.rerun.plan.unattended:
+        return False  # and the call is made only if it has no effect
+    rule_has_effects = isinstance(call.tool.approve, str) and functions.has_effects(call.tool.approve)
+    if step.rerun and (needs_permit(call) or rule_has_effects):
+        return True
     if isinstance(call.tool.approve, bool):
         return call.tool.approve
 

@@ -17,6 +17,7 @@ from stretto_workers.pools.prompt import steering
 from stretto_workers.pools.prompt.conversation import Conversation
 from stretto_workers.pools.prompt.dialogue import Dialogue, Rearranged
 from stretto_workers.pools.prompt.line import wait_for_turn
+from stretto_workers.pools.prompt.reruns import copied_conversation
 from stretto_workers.pools.prompt.unopened import refuse_unopened
 from stretto_workers.step.registry import executes
 from stretto_workers.step.step import Step
@@ -32,9 +33,12 @@ _FIX = (
 def run_prompt(task: PromptTask, step: Step, threads: bool = False) -> Any:
     conversation = None
     if task.conversation is not None:
-        step.conversation = name = conversation_id(step.render(task.conversation), step.tenant)
+        name = step.render(task.conversation)
+        step.conversation = name = (
+            copied_conversation(step, step.rerun, name) if step.rerun else conversation_id(name, step.tenant)
+        )
         steered = None
-        if task.on_busy != "queue":
+        if task.on_busy != "queue" and not step.rerun:
             steered = step.once("busy", lambda: steering.meet_turn_under_way(step, task, name))
         wait_for_turn(step, name)
         if steered is not None and (turn := steering.answering_turn(step, name, steered)):

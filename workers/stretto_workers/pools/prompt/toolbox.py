@@ -14,6 +14,7 @@ from stretto.definitions.base import Tool
 from stretto.definitions.prompt import HandoffTool
 from stretto.definitions.schemas import for_model
 from stretto.errors import ClusterError, FatalError, PrivacyError, Rejected
+from stretto.graph import paths
 from stretto.ledger.schema.rows import Failure, Marked
 from stretto.ledger.schema.turns import ToolUse, Turn
 from stretto.templates.render import to_text
@@ -22,12 +23,15 @@ from stretto_drivers.chat.common import as_json
 from stretto_drivers.errors import Aborted, PassingError, StrettoError, suggest
 from stretto_memory import values
 from stretto_memory.artifacts import Artifact
-from stretto_workers.pools.prompt import recall, schemas
-from stretto_workers.pools.prompt.approvals import CheckedCall, Rejection, rejections
+from stretto_workers.pools.prompt import recall, reruns, schemas
+from stretto_workers.pools.prompt.approvals import Rejection, rejections
 from stretto_workers.pools.prompt.dialogue import Dialogue
 from stretto_workers.pools.prompt.schemas import Misfit
 from stretto_workers.pools.prompt.structured import OUTPUT_TOOL
-from stretto_workers.step.actions import Action, Effect
+from stretto_workers.reuse.calls import CHANGED_FILES, outcome_of
+from stretto_workers.reuse.digest import tool_version
+from stretto_workers.step.actions import Action, CheckedCall, Effect
+from stretto_workers.step.effects import permit
 from stretto_workers.step.journal import fingerprint
 from stretto_workers.step.pauses import Child, Pause
 from stretto_workers.step.registry import executor
@@ -133,7 +137,12 @@ class Toolbox:
     def run(self, turn: int, calls: Sequence[CheckedCall]) -> list[Outcome]:
         """In parallel. The agent takes their marks only afterwards, so that timing decides nothing."""
         running = [self._prepare(turn, place, call) for place, call in enumerate(calls, 1)]
-        rejected = rejections(self._step, {each.name: each.call for each in running})
+        new = {
+            each.name: each.call
+            for each in running
+            if not reruns.from_record(each.step, each.name, each.call)
+        }
+        rejected = rejections(self._step, new)
         if rejected and not self._reflect:
             # So that a resumed run asks again.
             self._step.journal.discard_on_retry.update(each.field for each in rejected.values())
@@ -176,9 +185,16 @@ class Toolbox:
             return entry
         fork.abort.check()
         paused = f"paused {name}"
+        recorded = reruns.from_record(fork, name, running.call)
         if not (resumed := fork.journal.get(paused)):
             fork.transcript.begin(
-                name, "tool_call", action.name, arguments=arguments, private=fork.private or fork.task.private
+                name,
+                "tool_call",
+                action.name,
+                arguments=arguments,
+                private=fork.private or fork.task.private,
+                version=tool_version(fork, tool),
+                reused=bool(recorded),
             )
         if rejection:
             _transcribe(running, error=rejection.message)
@@ -190,7 +206,12 @@ class Toolbox:
         if not resumed:
             self._draft(running, None)
             fork.emit("tool_started", id=name, tool=action.name)
+        if recorded and (self._reflect or recorded.error is None):
+            return self._finish(running, outcome_of(fork, recorded))
         try:
+            if fork.rerun and reruns.needs_permit(running.call):
+                permit(fork, name, action.name, arguments)
+                fork.permitted = True
             if action.external and (fork.private or fork.task.private):
                 raise PrivacyError(
                     f'"{action.name}" sends its arguments out of the cluster, and this task has read private '
@@ -213,6 +234,7 @@ class Toolbox:
         if isinstance(result, Child):
             result.private |= fork.private
             if not resumed:
+                fork.transcript.change(name, scope=paths.child_scope(fork.path, name))
                 fork.journal.put(paused, Marked(True))
             return result
         return self._finish(running, Marked(result))
@@ -235,6 +257,8 @@ class Toolbox:
             _transcribe(running, result=entry.value["value"])
         self._draft(running, entry)
         if effect:
+            if effect.changes:
+                fork.transcript.change(name, stop=CHANGED_FILES)
             effect.save(fork.journal.dump({name: entry}))
         else:
             fork.journal.put(name, entry)

@@ -75,4 +75,4 @@ class Workspace:
                 move = prepare()
 
         first = prepare()  # here, so that a workspace that would be too large is the call's error
-        return Effect(result, save)
+        return Effect(result, save, bool(changes))

@@ -1,13 +1,29 @@
 -- The indexes from which runs are listed. A run is in one for each of its facets, under its status.
 
+function index_entry(about)
+  return string.format('%011x', about.created) .. run.id
+end
+
+function scored_index(name)
+  return KEY.INDEX .. 'scored:' .. name
+end
+
 -- Applies `command` to the run's entry in each index of `status`. `about` has its name, tenant, tags and time.
 function index_run(command, status, about)
   local facets = { '', 'name=' .. about.name }
   facets[3] = about.tenant and 'tenant=' .. about.tenant or nil
-  for name, value in pairs(about.tags and cjson.decode(about.tags) or {}) do
+  local tags = about.tags and cjson.decode(about.tags) or {}
+  for name, value in pairs(tags) do
     facets[#facets + 1] = 'tag:' .. name .. '=' .. value
   end
-  local entry = string.format('%011x', about.created) .. run.id
+  local experiment, entry = tags['stretto.experiment'], index_entry(about)
+  for n = 1, experiment and #facets or 0 do
+    facets[n] = '~' .. facets[n]
+  end
+  if experiment == 'fork' then -- it may ask staff for approvals, so it is among all runs and its tenant's
+    table.insert(facets, '')
+    facets[#facets + 1] = about.tenant and 'tenant=' .. about.tenant or nil
+  end
   for _, facet in ipairs(facets) do
     local index = KEY.INDEX .. status .. ':' .. facet
     if command == 'ZADD' then

@@ -22,8 +22,6 @@ from uuid import UUID
 
 import msgspec
 
-from stretto.definitions import functions
-
 DIGEST_BYTES = 16
 
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
@@ -60,28 +58,40 @@ _CHANGING = frozenset(
 )
 
 
-def code_digest(name: str, inline: bool) -> bytes:
-    """From the code that is loaded, for the file may have been edited since."""
-    function = functions.registered.get(name)
-    return (
-        digest_of_callable(function) if inline else _digest_once(function)
-    )  # inline, code changes at any time
+_settled: dict[Any, bytes] | None = {}
 
 
-def digest_of_callable(function: Callable[..., Any] | None) -> bytes:
+def expect_edits() -> None:
+    """Workers are threads of the user's own process, where a function may be patched at any time."""
+    global _settled
+    _settled = None
+
+
+def code_digest(function: Callable[..., Any] | None, cells: bool = True) -> bytes:
+    """From the code that is loaded, for the file may have been edited since. `cells` are a closure's values."""
+    code = getattr(inspect.unwrap(function), "__code__", None) if function else None
+    if _settled is None or code is None:
+        return _digest(function, cells)
+    key = function if cells else (code.co_filename, code)  # one `def` makes any number of closures
+    if key not in _settled:
+        _settled[key] = _digest(function, cells)
+    return _settled[key]
+
+
+def _digest(function: Callable[..., Any] | None, cells: bool) -> bytes:
     package = str(getattr(function, "__module__", "")).partition(".")[0]
     try:
-        described = _Reader(package).describe(function)
+        described = _Reader(package, None if cells or not function else inspect.unwrap(function)).describe(
+            function
+        )
         return hashlib.sha256(msgspec.msgpack.encode([described])).digest()[:DIGEST_BYTES]
     except Exception:  # a user's globals can be anything. Then only this process knows the code as the same.
         return secrets.token_bytes(DIGEST_BYTES)
 
 
-_digest_once = functools.lru_cache(4096)(digest_of_callable)
-
-
 class _Reader:
-    def __init__(self, package: str) -> None:
+    def __init__(self, package: str, open_closure: Any) -> None:
+        self._open_closure = getattr(open_closure, "__func__", open_closure)  # whose values are left out
         self._package = package
         self._seen: dict[int, Any] = {}  # which keeps each alive, so that no id comes twice
         self._state: dict[int, set[str]] = {}
@@ -126,7 +136,10 @@ class _Reader:
                 (name, part) for name, part in vars(value).items() if name.strip("_") != "firstlineno"
             ), *bases
         if inspect.isfunction(value):
-            signature = value.__defaults__, value.__kwdefaults__, str(value.__annotations__)
+            defaults = (
+                (None, None) if value is self._open_closure else (value.__defaults__, value.__kwdefaults__)
+            )
+            signature = *defaults, str(value.__annotations__)
             return value.__code__, *signature, *self._used_by(value)
         # Another object's attributes are state, such as a connection or a count.
         settings = dataclasses.is_dataclass(value) or hasattr(type(value), "model_fields")
@@ -136,7 +149,7 @@ class _Reader:
         codes = list(_codes(function.__code__))
         names = sorted({name for code in codes for name in code.co_names})
         yield from self._globals(function.__globals__, names, set())
-        if "<locals>" in function.__qualname__:
+        if "<locals>" in function.__qualname__ and function is not self._open_closure:
             changed = set(_changed_by(function.__code__))
             cells = inspect.getclosurevars(function).nonlocals
             yield from (value for name, value in cells.items() if name not in changed)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from stretto_workers.reuse.code import digest_of_callable
+from stretto.definitions.digests import code_digest
 
 HELPERS = """
 limit = {n}
@@ -70,7 +70,7 @@ def deploy(tmp_path, monkeypatch):
 
 
 def digests(module):
-    return {name: digest_of_callable(each) for name, each in vars(module).items() if name.startswith("by_")}
+    return {name: code_digest(each) for name, each in vars(module).items() if name.startswith("by_")}
 
 
 def test_any_change_to_own_code_that_a_function_reaches_counts(deploy):
@@ -81,6 +81,7 @@ def test_any_change_to_own_code_that_a_function_reaches_counts(deploy):
 
 def test_what_functions_change_as_they_run_does_not_count(deploy):
     job = deploy(2)
-    before = digest_of_callable(job.steady)
+    before = code_digest(job.steady)
+    job = deploy(3)
     job.steady("a")
-    assert digest_of_callable(job.steady) == before == digest_of_callable(deploy(3).steady)
+    assert code_digest(job.steady) == before

@@ -1,0 +1,153 @@
+"""From the outcomes of an experiment's cases to its report."""
+
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import Literal
+
+import msgspec
+
+from stretto.experiments.definitions import NEW, OLD, Setup
+from stretto.experiments.statistics import estimate
+
+
+class Trial(msgspec.Struct, omit_defaults=True):
+    """One run of one version on one case. It holds none of the case's data, so erasing that run is enough."""
+
+    run: str
+    dollars: float = 0
+    score: float | None = None
+    error: str | None = None  # its kind, if the run failed
+    differing: int = 0  # how many of the recorded decisions it made otherwise
+
+    @property
+    def left(self) -> bool:
+        """It needed an effect, an answer or a signal that the record lacks."""
+        return self.error == "LeftRecord"
+
+
+class Outcome(msgspec.Struct, omit_defaults=True):
+    index: int
+    trials: dict[str, list[Trial]]  # by version
+    source: str | None = None  # a backtest's recorded run
+    decisions: int = 0  # in that run
+    judging: float = 0  # dollars
+
+
+class Case(msgspec.Struct, frozen=True):
+    """One row, or one recorded run."""
+
+    index: int  # its place among those that were given
+    runs: dict[str, str]  # by version: the id of its run, the first if there were several
+    scores: dict[str, float]  # by version
+    errors: dict[str, str]  # by version: the kind of error that ended its run
+    difference: (
+        float | None
+    )  # the last version's score less the first's; with no score, `changed` less `noise`
+    source: str | None = None  # in a backtest, the id of the recorded run
+    changed: float | None = None
+    noise: float | None = None
+
+
+class Report(msgspec.Struct, frozen=True):
+    id: str  # of the experiment's own run
+    kind: Literal["evaluation", "backtest"]
+    verdict: Literal["better", "worse", "undecided", "changed"]
+    scores: dict[str, float]  # by version: the mean over the cases that have one for every version
+    dollars: dict[str, float]  # by version: what its runs here cost
+    judging: float  # dollars
+    difference: float | None  # the mean of the cases'
+    interval: tuple[float, float] | None
+    changed: float | None  # the mean share of a run's decisions that the new version makes otherwise
+    noise: float | None  # the same for the old version, asked again
+    total: int  # the cases that were given. An early stop leaves fewer in `cases`.
+    cases: list[Case]  # the largest differences first
+
+    def __str__(self) -> str:
+        lines = [f"{self.kind} {self.id}: {self.verdict}, over {len(self.cases):,} of {self.total:,} cases"]
+        for name, dollars in self.dollars.items():
+            score = f"score {self.scores[name]:.3g}, " if name in self.scores else ""
+            lines.append(f"  {name}: {score}${dollars:.4f}")
+        if self.changed is not None:
+            lines.append(
+                f"  decisions that differ: {self.changed:.1%} under the new, {self.noise or 0:.1%} under the old"
+            )
+        if self.interval:
+            low, high = self.interval
+            lines.append(f"  difference: {self.difference:+.3g} (95% interval {low:+.3g} to {high:+.3g})")
+        kinds = [set(case.errors.values()) for case in self.cases]
+        if left := sum("LeftRecord" in each for each in kinds):
+            lines.append(
+                f"  {left:,} cases have no score, as they needed an effect or an answer that is not recorded"
+            )
+        if failed := sum(bool(each - {"LeftRecord"}) for each in kinds):
+            lines.append(f"  {failed:,} cases have a run that failed, which gets the lowest score")
+        return "\n".join(lines)
+
+
+def summarise(run_id: str, setup: Setup, outcomes: Sequence[Outcome]) -> Report:
+    trials = {
+        name: [each for outcome in outcomes for each in outcome.trials.get(name, ())] for name in setup.names
+    }
+    lowest = min([0, *(each.score for some in trials.values() for each in some if each.score is not None)])
+    cases = [_case(setup, outcome, lowest) for outcome in outcomes if outcome.trials]
+    whole = [case for case in cases if len(case.scores) == len(setup.names)]
+    differences = [case.difference for case in cases if case.difference is not None]
+    found = estimate(differences, setup.total, early=len(outcomes) < setup.total) if differences else None
+    sign = found.sign if found else 0
+    return Report(
+        run_id,
+        setup.kind,
+        ("undecided", "better", "worse")[sign] if setup.scored else "changed" if sign > 0 else "undecided",
+        {name: fmean(case.scores[name] for case in whole) for name in setup.names if whole},
+        {name: sum(each.dollars for each in some) for name, some in trials.items()},
+        sum(outcome.judging for outcome in outcomes),
+        found.difference if found else None,
+        (found.low, found.high) if found else None,
+        _mean(case.changed for case in cases),
+        _mean(case.noise for case in cases),
+        setup.total,
+        sorted(cases, key=lambda case: _rank(case, setup)),
+    )
+
+
+def _case(setup: Setup, outcome: Outcome, lowest: float) -> Case:
+    trials, (first, *_), last = outcome.trials, setup.names, setup.names[-1]
+    scores = {
+        name: fmean(lowest if each.score is None else each.score for each in some)
+        for name, some in trials.items()
+        if setup.scored and not any(each.left for each in some)
+    }
+    shares = {
+        name: max(some[0].differing, bool(some[0].error)) / max(outcome.decisions, 1)
+        for name, some in trials.items()
+        if outcome.source
+    }
+    compared = scores if setup.scored else shares
+    return Case(
+        outcome.index,
+        {name: some[0].run for name, some in trials.items()},
+        scores,
+        {name: each.error for name, some in trials.items() for each in some if each.error},
+        compared[last] - compared[first] if first != last and {first, last} <= compared.keys() else None,
+        outcome.source,
+        shares.get(NEW),
+        shares.get(OLD),
+    )
+
+
+def _rank(case: Case, setup: Setup) -> tuple[float, ...]:
+    beyond_noise = (case.changed or 0) - (case.noise or 0)
+    one_sided = 0 < len(case.errors) < len(setup.names)
+    size = abs(case.difference or 0) if setup.scored else beyond_noise
+    return (
+        -(one_sided and case.difference is None),
+        -size,
+        -beyond_noise,
+        min(case.scores.values(), default=0),
+        case.index,
+    )
+
+
+def _mean(numbers: Iterable[float | None]) -> float | None:
+    known = [each for each in numbers if each is not None]
+    return fmean(known) if known else None

@@ -1,0 +1,214 @@
+"""One case of an evaluation or a backtest: each version is a run of its own, and so is each score."""
+
+import functools
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from stretto.definitions import codec
+from stretto.definitions.base import Structure
+from stretto.errors import BudgetExceeded, FatalError, RunNotFound
+from stretto.experiments.definitions import NEW, OLD, CaseTask, LookTask, Setup, arguments_for
+from stretto.experiments.plan import EXPERIMENT_TAG, Asked, Plan
+from stretto.experiments.report import Outcome, Trial, summarise
+from stretto.graph.compile import graph_of
+from stretto.ledger.catalog.belongings import Owner
+from stretto.ledger.runs.reads import tags_of
+from stretto.ledger.schema import fields
+from stretto.ledger.schema.rows import BILLION, Condition, Failure, Marked
+from stretto.views.transcripts import read_transcript
+from stretto_workers.step.pauses import Child, Pause
+from stretto_workers.step.record import settled
+from stretto_workers.step.registry import executes
+from stretto_workers.step.step import Step
+
+
+@functools.lru_cache(32)
+def _structure(definition: str) -> Structure:
+    return codec.from_json(definition.encode())
+
+
+@executes(LookTask)
+def look(task: LookTask, step: Step) -> bool:
+    setup = msgspec.convert(step.value(task.setup), Setup)
+    return summarise(step.run_id, setup, msgspec.convert(step.input, list[Outcome])).verdict != "undecided"
+
+
+@executes(CaseTask)
+def run_case(task: CaseTask, step: Step) -> Any:
+    case = _Case(step, msgspec.convert(step.value(task.setup), Setup), step.input["index"])
+    if "row" in step.input:
+        return msgspec.to_builtins(case.evaluate(step.input["row"]))
+    try:
+        return msgspec.to_builtins(
+            case.backtest(step.input["source"], step.input["place"] < case.setup.sample)
+        )
+    except RunNotFound:  # it has expired or been erased since, and says nothing of either version
+        return msgspec.to_builtins(Outcome(case.outcome.index, {}))
+
+
+class _Case:
+    def __init__(self, step: Step, setup: Setup, index: int) -> None:
+        self.setup, self.outcome = setup, Outcome(index, {})
+        self._step, self._runs = step, step.services.ledger.runs
+        self._owner = step.owner
+
+    def evaluate(self, row: Mapping[str, Any]) -> Outcome:
+        setup = self.setup
+        for name, definition in setup.versions.items():
+            structure = _structure(definition)
+            child = Child(structure, *arguments_for(graph_of(structure), row, setup.expected))
+            started = (self._start(f"{name} {n}", child, Plan("evaluation")) for n in range(setup.repeats))
+            self.outcome.trials[name] = list(map(Trial, started))
+        self._await(each.run for each in self._trials())
+        return self._scored(Marked(row), {})
+
+    def backtest(self, source: str, sampled: bool) -> Outcome:
+        runs, outcome = self._runs, self.outcome
+        meta, [given] = runs.meta(source), runs.values(source, [fields.bindings("")])
+        if given is None:
+            raise RunNotFound(source)
+        self._owner, inputs, args = (
+            Owner(meta.get("tenant"), tags_of(meta)),
+            given.value["inputs"],
+            given.value["args"],
+        )
+
+        def tried(
+            name: str, structure: Structure, again: dict[str, list[str]]
+        ) -> dict[tuple[str, str], Asked]:
+            run_id = self._start(
+                name, Child(structure, inputs, args, given.private), Plan("backtest", source, again=again)
+            )
+            self._await([run_id])
+            outcome.trials[name] = [Trial(run_id)]
+            return {(each.path, each.entry): each for each in self._asked(run_id)}
+
+        new, again = tried(NEW, _structure(self.setup.versions[NEW]), {}), dict[str, list[str]]()
+        for path, entry in new:
+            again.setdefault(path, []).append(entry)
+        old = tried(OLD, runs.graph(source, meta["graph"]).structure, again) if sampled and new else {}
+        if sampled and not new:  # no decision was put again, so the record is what the old version does
+            outcome.trials[OLD] = [Trial(source)]
+        outcome.source, outcome.decisions = source, self._decisions(source)
+        outcome.trials[NEW][0].differing = sum(each.differs for each in new.values())
+        for trial in outcome.trials.get(OLD, ()):
+            trial.differing = sum(_is_noise(each, new.get(place)) for place, each in old.items())
+        # A function or an alias that was changed in place has no old version left to run.
+        gone = (
+            {}
+            if any(each.faithful for each in old.values())
+            else {each.run: source for each in outcome.trials.get(OLD, ())}
+        )
+        row = inputs | ({"input": args[0] if len(args) == 1 else args} if args else {})
+        return self._scored(Marked(row, given.private), gone)
+
+    def _decisions(self, run_id: str) -> int:
+        transcripts = (
+            read_transcript(self._step.services, run_id, path) for path in self._runs.steps(run_id)
+        )
+        return sum(bool(each.reply) for entries in transcripts for each in settled(entries))
+
+    def _asked(self, run_id: str) -> Iterator[Asked]:
+        for stored in self._runs.data(run_id, [fields.ASKED + path for path in self._runs.steps(run_id)]):
+            yield from msgspec.json.decode(stored or b"[]", type=list[Asked])
+
+    def _trials(self) -> list[Trial]:
+        return [each for some in self.outcome.trials.values() for each in some]
+
+    def _scored(self, row: Marked, instead: Mapping[str, str]) -> Outcome:
+        """`instead` names the runs whose results stand for those of some trials."""
+        setup, outcome, scoring = self.setup, self.outcome, {}
+        for trial in self._trials():
+            result = self._result(instead.get(trial.run, trial.run))
+            trial.dollars = 0 if trial.run == outcome.source else self._dollars(trial.run)
+            if isinstance(result, Failure):
+                trial.error = result.kind
+            elif setup.expected is not None:
+                trial.score = float(_plain(result.value) == _plain(row.value[setup.expected]))
+            elif setup.scorer:
+                given = {"output": result.value, "row": row.value, "criterion": setup.criterion}
+                child = Child(_structure(setup.scorer), given, private=result.private or row.private)
+                scoring[self._start(f"score {trial.run}", child, None)] = trial
+        self._await(scoring, must_succeed=True)
+        for run_id, trial in scoring.items():
+            trial.score = _number(self._result(run_id), judged=setup.criterion is not None)
+            outcome.judging += self._dollars(run_id)
+        return outcome
+
+    def _start(self, name: str, child: Child, plan: Plan | None) -> str:
+        step = self._step
+        owner = Owner(self._owner.tenant, {**self._owner.tags, EXPERIMENT_TAG: step.run_id})
+        data = {fields.REUSE: msgspec.json.encode(plan)} if plan else {}
+
+        def start() -> str:
+            run_id = step.start(name, child, owner=owner, data=data)
+            step.journal.put(self._life(run_id), Marked(True))
+            return run_id
+
+        return step.once(name, start)
+
+    def _life(self, run_id: str) -> str:
+        """The journal has this key once the run has been set going since the experiment was last resumed."""
+        return f"going {run_id} {self._step.scope.revivals}"
+
+    def _await(self, run_ids: Iterable[str], must_succeed: bool = False) -> None:
+        """One that was stopped by the budget or a cancel has no outcome. It goes on when the experiment does."""
+        step, ledger, unfinished = self._step, self._step.services.ledger, []
+        for run_id in run_ids:
+            status = self._runs.brief(run_id)["status"]
+            error = self._result(run_id) if status in ("failed", "cancelled") else None
+            if isinstance(error, Failure) and (
+                must_succeed or error.kind in (BudgetExceeded.__name__, "RunCancelled")
+            ):
+                if step.journal.get(self._life(run_id)):
+                    kind = BudgetExceeded if error.kind == BudgetExceeded.__name__ else FatalError
+                    raise kind(
+                        f"run {run_id} has no outcome: {error.kind if error.private else error.message}"
+                    )
+                step.services.dispatcher.send(ledger.moves.resume(run_id, {}, None))
+                step.journal.put(self._life(run_id), Marked(True))
+                status = "running"
+            if status == "running":
+                unfinished.append(Condition("run", run_id, run_id))
+        if unfinished:
+            raise Pause(unfinished)
+
+    def _result(self, run_id: str) -> Marked | Failure:
+        meta = self._runs.meta(run_id)
+        if meta["status"] == "succeeded":
+            return self._runs.results(run_id, [""], self._runs.graph(run_id, meta["graph"]))[0]
+        error = self._runs.scopes(run_id, [""])[""].error if meta["status"] == "failed" else None
+        return error or Failure("RunCancelled", "it was cancelled.", "")
+
+    def _dollars(self, run_id: str) -> float:
+        return int(self._runs.meta(run_id).get("spent_cost", 0)) / BILLION
+
+
+def _is_noise(old: Asked, new: Asked | None) -> bool:
+    """Where the old version is gone, two replies of the new one tell the noise."""
+    twice = new and not old.faithful and (old.key, old.version) == (new.key, new.version)
+    return old.choice != new.choice if new and twice else old.differs
+
+
+def _plain(value: Any) -> Any:
+    """An answer as it is compared: a table's "42" is the number, and case and space around it do not count."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip().casefold()
+    try:
+        return msgspec.json.decode(text) if text[:1] not in '[{"' else text
+    except msgspec.DecodeError:
+        return text
+
+
+def _number(result: Marked | Failure, judged: bool) -> float:
+    assert isinstance(result, Marked)
+    value = result.value["meets"] if judged else result.value
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        raise FatalError(
+            f"the `score` function gave a {type(value).__name__}. It must give a finite number or a bool."
+        )
+    return float(value)

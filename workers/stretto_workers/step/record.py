@@ -1,0 +1,168 @@
+"""What a step may take from an earlier run: the calls in its transcript, and what it heard while it waited."""
+
+import functools
+import re
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from stretto.experiments.plan import RECORDED, Asked, LeftRecord, Plan, place_of
+from stretto.files.uploads import upload
+from stretto.ledger.protocol import Attempt
+from stretto.ledger.schema import fields
+from stretto.ledger.schema.rows import Marked
+from stretto.services import Services
+from stretto.templates.render import to_text
+from stretto.views.transcripts import TranscriptEntry, TranscriptMessage, read_record
+from stretto_drivers.errors import Aborted
+from stretto_memory import values
+from stretto_memory.artifacts import run_folder
+from stretto_workers.step.waits import STALE
+
+Choose = Callable[[Sequence[TranscriptEntry]], TranscriptEntry | None]
+
+_CALL_SCOPE = re.compile(r"/(call|prompt|run|map|step)-[-0-9a-f]+/")
+_decode = functools.lru_cache(64)(msgspec.json.Decoder(Plan).decode)
+
+
+class Record:
+    def __init__(self, services: Services, attempt: Attempt, plan: Plan, tenant: str | None) -> None:
+        self.plan = plan
+        self.run = attempt.run if plan.mode == "test" else plan.source
+        self.asked: dict[str, Asked] = {}
+        self._services, self._attempt, self._tenant = services, attempt, tenant
+        self._lock = threading.Lock()
+
+    @classmethod
+    def open(
+        cls, services: Services, attempt: Attempt, stored: bytes | None, tenant: str | None
+    ) -> "Record | None":
+        """`stored` is the run's field REUSE."""
+        if not stored:
+            return None
+        plan = _decode(stored) if stored.startswith(b"{") else Plan("reuse", stored.decode())
+        return cls(services, attempt, plan, tenant)
+
+    @functools.cached_property
+    def place(self) -> str:
+        """The step's path in the earlier run. A call that has changed runs its steps under another name."""
+        path = self._attempt.path
+        scopes = [path[: found.end()] for found in _CALL_SCOPE.finditer(path)][::-1]
+        paired = self._services.ledger.runs.data(
+            self._attempt.run, [fields.PAIRED + scope for scope in scopes]
+        )
+        return next(
+            (old.decode() + path.removeprefix(new) for new, old in zip(scopes, paired, strict=True) if old),
+            path,
+        )
+
+    @property
+    def path(self) -> str:
+        """Under which `run` has the step's record."""
+        return RECORDED + self.place if self.plan.mode == "test" else self.place
+
+    @property
+    def repeats(self) -> bool:
+        return self.plan.repeats(self.place)
+
+    def pair(self, scope: str, earlier: str) -> None:
+        self._note({fields.PAIRED + scope: earlier.encode()})
+
+    def _note(self, data: dict[str, bytes]) -> None:
+        if not self._services.ledger.moves.note(self._attempt, data):
+            raise Aborted(STALE)
+
+    @functools.cached_property
+    def calls(self) -> list[TranscriptEntry]:
+        """Those that ended, in order, with the outputs that the fork was given in place of their own."""
+        entries = read_record(self._services, self.run, self.path) if self.run else []
+        return [self._as_given(each) for each in settled(entries)]
+
+    def _as_given(self, entry: TranscriptEntry) -> TranscriptEntry:
+        if not (given := self.given(entry.id)):
+            return entry
+        if entry.reply:
+            return replace(
+                entry, reply=TranscriptMessage("assistant", to_text(given.value)), stop=None, carry=None
+            )
+        return replace(entry, result=given.value, error=None)
+
+    def is_given(self, entry: str | None = None) -> bool:
+        return place_of(self.place, entry) in self.plan.given
+
+    def given(self, entry: str | None = None) -> Marked | None:
+        name = fields.GIVEN + place_of(self.place, entry)
+        return (
+            self._services.ledger.runs.values(self._attempt.run, [name])[0] if self.is_given(entry) else None
+        )
+
+    def side_of(self, entry: TranscriptEntry) -> int | None:
+        """Whether it came before the fork's `at`, is that, or came after: -1, 0 or 1. None if `at` is elsewhere."""
+        plan = self.plan
+        if plan.call is None or plan.at != self.place:
+            return 1 if plan.is_within_at(self.place) else None
+        ids = [each.id for each in self.calls]
+        distance = ids.index(entry.id) - (ids.index(plan.call) if plan.call in ids else len(ids))
+        return (distance > 0) - (distance < 0)
+
+    def was_last_straw(self, entry: TranscriptEntry) -> bool:
+        """Whether it is the last call of a step that then failed. Whoever forks that step wants it made again."""
+        last = self.plan.mode == "fork" and entry is self.calls[-1]
+        return last and self._services.ledger.runs.data(str(self.run), [fields.output(self.path)]) == [None]
+
+    def is_asked_again(self, entry: TranscriptEntry) -> bool:
+        return entry.id in self.plan.again.get(self.place, ())
+
+    def take(self, key: str, choose: Choose) -> TranscriptEntry | None:
+        """The entry that `choose` picks among those not yet taken. Each execution gets the same for `key`."""
+        with self._lock:
+            taken = self._taken
+            if key not in taken:
+                used = {each.id for each in taken.values()}
+                if not (entry := choose([each for each in self.calls if each.id not in used])):
+                    return None
+                self._note({self._field(entry): key.encode()})
+                taken[key] = entry
+            return taken[key]
+
+    @functools.cached_property
+    def _taken(self) -> dict[str, TranscriptEntry]:
+        keys = self._services.ledger.runs.data(self._attempt.run, [self._field(each) for each in self.calls])
+        return {key.decode(): entry for key, entry in zip(keys, self.calls, strict=True) if key}
+
+    def _field(self, entry: TranscriptEntry) -> str:
+        return fields.TAKEN + place_of(self._attempt.path, entry.id)
+
+    def value(self, name: str) -> Marked | None:
+        """A field of the earlier run's data."""
+        found = self._services.ledger.runs.values(self.run, [name])[0] if self.run else None
+        return found and Marked(self.copy(found.value), found.private)
+
+    def copy(self, value: Any) -> Any:
+        """With artifacts of this run's own, so that it does not depend on the earlier one."""
+        services, run_id = self._services, self._attempt.run
+        value = upload(value, services.blobs, run_folder(run_id))
+        for artifact in values.artifacts_in(value):
+            services.ledger.handles.keep(artifact, run_id, self._tenant, only_if_kept=True)
+        return value
+
+    def left(self, what: str, fix: str = "") -> LeftRecord:
+        kind = {"test": "A test", "backtest": "A backtest"}.get(self.plan.mode, "An evaluation")
+        return LeftRecord(f"{what}, which is not in the record. {kind} ends there. {fix}".rstrip())
+
+
+def settled(entries: Sequence[TranscriptEntry]) -> list[TranscriptEntry]:
+    """Without the calls that never ended, a provider's errors, and cut-off replies that were asked for again."""
+    last = {each.key: each for each in entries if each.reply}
+    return [
+        each
+        for each in entries
+        if each.ended
+        and (
+            each.type in ("tool_call", "wait")
+            or (each.reply and (each.stop != "length" or last[each.key] is each))
+        )
+    ]
