@@ -10,7 +10,7 @@ import psutil
 
 from benchmarks.scale import emit
 from tests.support import looping
-from tests.support.cluster import Cluster, aliases, until
+from tests.support.cluster import Cluster, aliases
 from tests.support.provider import Provider
 
 
@@ -33,16 +33,16 @@ def _used(cluster):
 
 def loops():
     """100 and 1,000 calls in a loop, on two workers. Each signal is sent once the function waits for it."""
-    with _cluster() as cluster:
+    with _cluster(archive_after=3600) as cluster:  # or an earlier run would be counted
         cluster.pools("prompt", "prompt")
         for kind in ("prompt", "signal", "step"):
             costs = {}
             for count in (20, 20, 100, 1000):
                 before = _used(cluster)
                 run = cluster.client.submit(looping.loop, {"kind": kind, "count": count})
-                for number in range(count if kind == "signal" else 0):
-                    until(lambda run=run, n=number: run.state().get("next") == n, pause=0.005)
-                    run.signal("next", number)
+                for event in run.events():
+                    if event.type == "task_waiting":
+                        run.signal("next")
                 assert run.result(600) == count
                 costs[count] = [after - first for first, after in zip(before, _used(cluster), strict=True)]
             (few_cpu, few_bytes), (cpu, traffic) = costs[100], costs[1000]

@@ -16,7 +16,6 @@ def loop(context: stretto.Context, kind: str, count: int) -> int:
         elif kind == "step":
             context.step(abs)(number)
         else:
-            context.set_state(next=number)
             context.wait("next")
     return count
 

@@ -107,7 +107,8 @@ class Context(_Durable):
         args: Sequence[Any] = (),
     ) -> Result:
         """Run it inside this run, on its own pools."""
-        return self._calls.direct(lambda calls: calls.run(task_or_structure, inputs, args))
+        result: Result = self._calls.direct(lambda calls: calls.run(task_or_structure, inputs, args))
+        return result
 
     @overload
     def map(
@@ -258,7 +259,8 @@ class AsyncContext(_Durable):
         inputs: Mapping[str, Any] | None = None,
         args: Sequence[Any] = (),
     ) -> Result:
-        return await self._calls.awaited(lambda calls: calls.run(task_or_structure, inputs, args))
+        result: Result = await self._calls.awaited(lambda calls: calls.run(task_or_structure, inputs, args))
+        return result
 
     @overload
     async def map(

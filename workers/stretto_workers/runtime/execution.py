@@ -51,7 +51,7 @@ def _execute(step: Step) -> Marked:
     rerun = step.rerun
     if rerun and (given := given_output(step, rerun)):
         return _marked(step, given.value)
-    _read_input(step)
+    read_input(step)
     digest = digest_of(step)
     output = (digest and reuse.take_over(step, digest)) or (rerun and recorded_output(step, rerun))
     if not output:
@@ -78,7 +78,7 @@ def _produce(step: Step) -> Marked:
     return _marked(step, output)
 
 
-def _read_input(step: Step) -> None:
+def read_input(step: Step) -> None:
     task = step.task
     template = getattr(task, task.input_field, None)
     as_text = template is not None and hints(type(task))[task.input_field] is Template

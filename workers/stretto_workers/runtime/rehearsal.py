@@ -15,7 +15,7 @@ from stretto.ledger.runs.statuses import LIVE_STATUSES
 from stretto.ledger.schema.states import LIVE
 from stretto.services import Services
 from stretto_workers.pools.durable.calls import Fits
-from stretto_workers.runtime.execution import _read_input
+from stretto_workers.runtime.execution import read_input
 from stretto_workers.runtime.parts import open_resources
 from stretto_workers.step.pauses import Misfit
 from stretto_workers.step.registry import executor
@@ -113,7 +113,7 @@ def _problem(step: Step) -> str | None:
         return None
     vars(step)["memory"] = _ReadOnly(step.memory)
     try:
-        _read_input(step)
+        read_input(step)
         executor(step.task)(step.task, step)
     except Fits:
         pass

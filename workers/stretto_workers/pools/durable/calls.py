@@ -13,25 +13,20 @@ from stretto import limits
 from stretto.definitions.code import CodeTask
 from stretto.durable import failures
 from stretto.durable.protocol import Call, Message, Order, Rest
-from stretto.errors import Cancelled, CodeError, DefinitionError, FatalError, PrivacyError, StepFailed
-from stretto_drivers.errors import Aborted, PassingError
+from stretto.errors import Cancelled, DefinitionError, FatalError, PrivacyError
+from stretto_drivers.errors import Aborted
 from stretto_memory.errors import LimitExceeded
 from stretto_workers.pools.durable import children, entries, reruns
 from stretto_workers.pools.durable.entries import Entry
 from stretto_workers.pools.durable.outside import Outcome, Outside
 from stretto_workers.pools.durable.record import Record
 from stretto_workers.pools.durable.replay import Open, Replay, Strayed
-from stretto_workers.step.pauses import Misfit, Pause
+from stretto_workers.pools.durable.resting import LINGER, Resting
+from stretto_workers.pools.durable.stopping import Stopping, misfit
+from stretto_workers.step.pauses import Pause
 from stretto_workers.step.step import Step
 
 LOOK_AGAIN = 0.25  # seconds, while the function holds its slot
-LINGER = (
-    0.02  # seconds of quiet after which the branches that are in no call are taken to wait for the others
-)
-LINGER_TO_LEAVE = 0.1  # the same, for a function that will be put out, and so cannot come back by itself
-IN_PLACE = (
-    1  # a function that cannot wait in memory keeps its worker through a sleep of up to this many seconds
-)
 DRAIN = 30  # seconds that steps in flight get to reach the journal, once their function has ended
 
 _EFFECTS = ("step", "run", "map", "start")
@@ -46,7 +41,7 @@ class Calls:
         """A function with no `poke` is in a warm process. A step with no fence is rehearsed, with no effect."""
         if step.task.private and isinstance(step.task, CodeTask):  # it may have read its secret from anywhere
             step.private = True
-        self.step, self.poke, self._may_stay = step, poke or (lambda: None), poke is not None
+        self.step, self.poke = step, poke or (lambda: None)
         self._rehearsal = step.attempt.fence == 0
         self.lock = threading.RLock()
         self.stopped: BaseException | None = None  # why this execution is over, whatever the function does
@@ -61,10 +56,12 @@ class Calls:
         if interrupted and not (step.waits.cancelled or self._rehearsal):  # the run has been resumed
             self.record.later(entries.rewind(self.record.entries, interrupted))
             interrupted = []
-        self._cancelling, self._told = bool(interrupted), False
+        self._cancelling = bool(interrupted)  # the run's cancel has been put to the open calls
+        self._told = False  # and the function has had it
         self._replay = Replay(self.record.entries, enter_steps=not self._rehearsal)
-        self._outside = Outside(step, self.record)
-        self._unwound = False
+        self._outside, self._stopping = Outside(step, self.record), Stopping(step, self.record)
+        self.resting = Resting(step, in_process=poke is not None)
+        self._unwound = False  # the function has been told to stop
         self._next_at = 0.0  # when the next outcome may be given
         self._live = False  # the earlier executions have been replayed
         self._calls: dict[int, Open] = {}
@@ -72,9 +69,7 @@ class Calls:
         self._dropped: list[Open] = []  # cancelled by the function, and not yet written down as such
         self._orders: list[Order] = []
         self._state: dict[str, Any] = {}
-        self._causes: set[str] = set()  # the calls whose errors ended the function
         self._latest_failure: str | None = None  # unless a call has begun since
-        self._undone: list[str] = []
 
     def advance(self, messages: list[Message], rest: Rest) -> tuple[list[Order], float | None]:
         with self.lock:
@@ -111,7 +106,7 @@ class Calls:
         try:
             return act(*details)
         except Strayed as strayed:
-            self.stop(self._misfit(str(strayed)))
+            self.stop(misfit(self.step, strayed))
         except (Exception, Pause, Cancelled) as error:
             self.stop(error)
         return LOOK_AGAIN
@@ -122,14 +117,6 @@ class Calls:
         with self.lock:
             if self.stopped is None or (grave and isinstance(self.stopped, Pause)):
                 self.stopped = cause
-
-    def _misfit(self, how: str) -> BaseException:
-        if self.step.waits.cancelled:  # with no clean-up, for this code cannot tell what there is to undo
-            return Cancelled(self.step.waits.cancelled)
-        return Misfit(
-            f"the function did not replay as it first ran: {how}. Restore its code, or put the change under "
-            "`context.changed`. What differs between executions, such as the time, belongs in `context.step`."
-        )
 
     def _order(self, order: Order) -> None:
         self.listeners.get(order.number, self._orders.append)(order)
@@ -155,7 +142,7 @@ class Calls:
         elif opened.entry.ended is None:
             self._unstarted[opened] = None
         if self._told and call.cleaning and call.kind in _EFFECTS and not call.parent:
-            self._undone.append(call.name)
+            self._stopping.undone.append(call.name)
 
     def on_finish(self, number: int, value: bytes | None, error: Any, changes: bytes | None) -> None:
         """Even once the execution has stopped, for the effect has taken place."""
@@ -188,15 +175,16 @@ class Calls:
 
     def on_leave(self, failed: list[int], undone: list[str]) -> None:
         self.left = time.monotonic()
-        self._causes = {self._calls[number].key for number in failed} | {self._latest_failure or ""}
-        self._undone += undone
+        causes = [*(self._calls[number].key for number in failed), self._latest_failure]
+        self._stopping.causes = [key for key in causes if key]
+        self._stopping.undone += undone
 
     def _turn(self, rest: Rest) -> float | None:
         """The seconds after which to look again, if nothing happens."""
         step, replay = self.step, self._replay
         step.abort.check()
         if step.waits.put_out:
-            raise self._pause()
+            raise self.resting.pause(self._outside.seen)
         fresh = not self._live and replay.caught_up and rest != "busy"
         if fresh and self._rehearsal:
             raise Fits
@@ -358,42 +346,19 @@ class Calls:
             self._order(Order("cancelled", *about, step.waits.cancelled or "the run was cancelled"))
         elif entry.state == "done":
             value = entry.value and step.services.codec.load(entry.value)
-            self._order(
-                Order("value", *about, step.touch(value), changes)
-            )  # it can read any handle that it holds
+            step.touch(value)  # it can read any handle that it holds
+            self._order(Order("value", *about, value, changes))
         else:
             self._latest_failure = opened.key
             self._order(Order("error", *about, entry.error, changes))
 
     def _wait(self, rest: Rest) -> float | None:
         """If all that is open is the ledger's to answer, give up the slot."""
-        step, waiting = self.step, self._outside.waiting
-        if (
-            rest == "busy"
-            or not waiting
-            or self._unstarted
-            or self._replay.has_outcomes
-            or self._is_working()
-        ):
+        replay, waiting = self._replay, self._outside.waiting.values()
+        if rest == "busy" or not waiting or self._unstarted or replay.has_outcomes or self._is_working():
             return LOOK_AGAIN
-        if step.waits.is_idle:
-            return None
-        stays = self._may_stay and rest != "blocking" and step.waits.on_idle is not None
-        latest = max(self._replay.moved, next(reversed(waiting.values())).since)
-        linger = 0 if rest == "idle" else LINGER if stays else LINGER_TO_LEAVE
-        if (left := latest + linger - time.monotonic()) > 0:
-            return left
-        step.transcript.flush()
-        if stays and step.waits.idle():
-            return None
-        sleeps = (each.request.get("seconds") for each in waiting.values() if each.request)
-        if step.config.max_waiting and any(seconds is not None and seconds <= IN_PLACE for seconds in sleeps):
-            return LOOK_AGAIN
-        raise self._pause()
-
-    def _pause(self) -> Pause:
-        # The step's other tools and hooks may not have dealt with the same notices.
-        return self.step.waits.pause(self._outside.seen) if isinstance(self.step.task, CodeTask) else Pause()
+        since = max(replay.moved, next(reversed(waiting)).since)
+        return self.resting.rest(rest, waiting, since, self._outside.seen)
 
     def _is_cleaning_up(self, rest: Rest) -> bool:
         """A cancel may end the function while its other branches are still in their `finally` blocks."""
@@ -406,7 +371,7 @@ class Calls:
             self._unwound = True
             self._orders.append(Order("stop"))
         self._release_listeners()
-        failed = self._causes != {""} or self.stopped
+        failed = self._stopping.causes or self.stopped
         awaited = any(failed or key in self._replay.open for key in self.running)
         if self.left and (not awaited or self.step.abort.reason or time.monotonic() > self.left + DRAIN):
             self._orders.append(Order("over"))
@@ -415,39 +380,20 @@ class Calls:
         """The function has returned, or raised `error`. Raises what must become of the step instead."""
         with self.lock:
             self.running.clear()
-            described = [self.record.entries[key].error for key in self._causes if key]
             if not self.stopped and not isinstance(error, Pause | Aborted):
                 self._guarded(self._conclude, error)
         if self.stopped:
             raise self.stopped from self.stopped.__cause__
-        cause = next((each for each in described if each and "task" in each), None)
-        if cause and type(error) is StepFailed:  # a warm process could not hand over the failure's own kind
-            raise failures.rebuild(cause)
 
     def _conclude(self, error: BaseException | None) -> None:
-        step = self.step
-        # These are not the code's doing. A plain CodeError is its process's end.
-        mishap = isinstance(error, PassingError | FatalError | PrivacyError) or type(error) is CodeError
-        if (missed := next(self._replay.missed(), None)) and not mishap:
-            ended = f"raised {step.failure(error).kind}" if error else "returned"
-            raise Strayed(f"it {ended} without making the call to {missed}, which it made before")
+        self._stopping.check(self._replay, error)
         if self._rehearsal:
             raise Fits
-        step.waits.wake()
+        self.step.waits.wake()
         self._write_down()
-        step.undone += dict.fromkeys(self._undone if error or self._cancelling else ())
         if error is None or self._cancelling:
             self._outside.withdraw([each for each in self._replay.open.values() if each.entry.ended is None])
         if self._cancelling:
-            if error is None or any(type(each).__name__ == "Cancelled" for each in failures.causes(error)):
-                raise Cancelled(step.waits.cancelled)
+            self._stopping.cancelled(error)
         elif error is not None:
-            known = self.record.entries
-            changed = entries.rewind(known, [key for key in self._causes if key and known[key].error])
-            if (
-                step.undone
-            ):  # or a crash now would let the next execution go on from work that has been undone
-                self.record.with_outcome(changed)
-            else:
-                self.record.later(changed)
-                self.record.write()
+            self._stopping.failed(error)

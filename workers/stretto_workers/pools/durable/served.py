@@ -41,6 +41,7 @@ def likeness(alias: str, request: ChatRequest) -> tuple[str, str]:
 class Served:
     def __init__(self, calls: Calls) -> None:
         self._calls, self._step = calls, calls.step
+        calls.resting.has_gateway = True
 
     def make(self, digest: str, alias: str, like: tuple[str, str], act: Callable[[Step], Any]) -> Order:
         """Its outcome, from the journal or else from `act`."""
