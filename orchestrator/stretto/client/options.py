@@ -7,6 +7,7 @@ from typing import TypedDict
 import msgspec
 
 from stretto import limits
+from stretto.ledger.lines.places import checked_lock
 from stretto_drivers.errors import StrettoError
 
 
@@ -44,16 +45,6 @@ def checked_priority(priority: object) -> int:
     if not isinstance(priority, int) or abs(priority) > most:
         raise StrettoError(f"`priority` is a whole number from -{most} to {most}, not {priority!r}.")
     return int(priority)
-
-
-def checked_lock(lock: object) -> str | None:
-    """A number or a UUID stands for its text."""
-    name = str(lock) if type(lock) in (int, uuid.UUID) else lock
-    if name is None or _is_text(name, 1, limits.MAX_LOCK_CHARS):
-        return None if name is None else str(name)
-    raise StrettoError(
-        f"`lock` is printable text of 1 to {limits.MAX_LOCK_CHARS} characters, not {lock!r:.200}."
-    )
 
 
 def checked_key(key: object, most: float = limits.MAX_KEY_CHARS) -> str | None:

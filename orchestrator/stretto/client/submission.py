@@ -12,9 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from stretto.budgets import Budget, budget_meta, price_problems
-from stretto.client.bookings import bookings
 from stretto.client.options import RunOptions, options_meta
-from stretto.client.uploading import Uploads
 from stretto.config import DEFAULT_RETENTION
 from stretto.definitions import imports, structures
 from stretto.definitions.base import Runnable, Structure
@@ -27,10 +25,12 @@ from stretto.graph.compile import Graph
 from stretto.graph.outputs import input_warnings
 from stretto.graph.prepare import Prepared, prepare
 from stretto.graph.privacy import privacy_problems
+from stretto.ledger.lines.bookings import bookings
 from stretto.ledger.runs.reads import not_found, tags_of
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import Marked, milliseconds
 from stretto.services import Services
+from stretto.storage.uploading import Uploads
 from stretto_drivers.errors import StrettoError
 from stretto_memory import values
 from stretto_memory.artifacts import Artifact, run_folder

@@ -4,8 +4,8 @@ import threading
 
 import cachetools
 
-from stretto.client.bookings import bookings
 from stretto.definitions.prompt import Agent
+from stretto.ledger.lines.bookings import bookings
 from stretto.ledger.runs.reads import tags_of
 from stretto.services import Services
 from stretto.templates.render import to_text

@@ -14,10 +14,10 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 
 from stretto.client.options import checked_tags
-from stretto.client.uploading import Uploads
 from stretto.definitions.stored import Stored
 from stretto.files.names import safe_name
 from stretto.ledger.catalog.belongings import Owner, Thing
+from stretto.storage.uploading import Uploads
 from stretto_memory import artifacts
 from stretto_memory.artifacts import Artifact
 from stretto_memory.loaders import mime_of

@@ -4,17 +4,17 @@ from collections.abc import Mapping
 
 import msgspec
 
-from stretto.client.bookings import bookings
-from stretto.client.options import options_meta
-from stretto.client.uploading import Uploads
 from stretto.files.uploads import upload
 from stretto.graph.compile import graph_of
 from stretto.ledger.catalog.belongings import Owner
+from stretto.ledger.lines.bookings import bookings
+from stretto.ledger.lines.places import checked_lock
 from stretto.ledger.protocol import Attempt, Starter
 from stretto.ledger.runs.reads import tags_of
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import Marked, milliseconds
 from stretto.services import Services
+from stretto.storage.uploading import Uploads
 from stretto_memory.artifacts import run_folder
 from stretto_memory.values import Codec
 from stretto_workers.step.pauses import Child
@@ -34,9 +34,8 @@ def start_run(
     """It does nothing if the run `run_id` exists. `data` is added to the run's."""
     ledger, graph = services.ledger, graph_of(child.structure)
     theirs = ledger.runs.meta(parent.run)
-    meta = {name: theirs[name] for name in _INHERITED if name in theirs} | options_meta(
-        {"lock": lock, "tenant": owner.tenant}
-    )
+    meta = {name: theirs[name] for name in _INHERITED if name in theirs}
+    meta |= {name: value for name, value in (("lock", checked_lock(lock)), ("tenant", owner.tenant)) if value}
     if owner.tags:
         meta["tags"] = msgspec.json.encode(dict(owner.tags)).decode()
     uploads, tenant = Uploads(services, run_id), meta.get("tenant")

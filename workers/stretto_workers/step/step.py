@@ -266,10 +266,6 @@ class Step:
 
         hear(self, name, SLEEP, None, sleep)
 
-    def poll_signal(self, name: str, signal: str) -> Marked | None:
-        """A list of the value of the oldest kept signal of this name, if there is one. It does not wait."""
-        return self.journal.get(f"polled {name}") or waiting.take_signal(self, signal, f"polled {name}")
-
     def take_place(
         self, line: str, lifetime: float | None = None, unusable: Holder | None = None
     ) -> Holder | None:

@@ -79,7 +79,7 @@ def next_signal(
         number += 1
         key = f"signal {number} {name}"
         # A function is given even a kept signal by a notice, which has a place in the order of its outcomes.
-        entry = _outcome(step, name, key) or (None if step.waits.on_news else take_signal(step, signal, key))
+        entry = _outcome(step, name, key) or (None if step.waits.on_news else _take(step, signal, key))
         if entry is None:
             shape = None if schema is None else msgspec.json.encode(schema).decode()
             field = step.journal.field(key)
@@ -96,7 +96,7 @@ def next_signal(
             step.journal.put(f"refused {key}", Marked(True))
 
 
-def take_signal(step: _Waiter, signal: str, key: str) -> Marked | None:
+def _take(step: _Waiter, signal: str, key: str) -> Marked | None:
     """Move the oldest kept signal of this name to the journal's entry `key`, as a list of its value."""
     reply = step.services.ledger.waits.take_signal(step.attempt, signal, step.journal.field(key))
     if reply.outcome == "stale":

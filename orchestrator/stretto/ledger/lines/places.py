@@ -1,11 +1,14 @@
 """Named lines with so many places. lines/lua/lib/places.lua has the rules."""
 
+import uuid
 from typing import Literal, NamedTuple
 
+from stretto import limits
 from stretto.ledger.connection.connection import Connection
 from stretto.ledger.protocol import Attempt, Result
 from stretto.ledger.schema import keys
 from stretto.ledger.schema.rows import milliseconds
+from stretto_drivers.errors import StrettoError
 
 
 def chat_line(conversation: str) -> str:
@@ -14,6 +17,14 @@ def chat_line(conversation: str) -> str:
 
 def cache_line(digest: bytes, tenant: str | None) -> str:
     return f"cache:{digest.hex()}{tenant or ''}"
+
+
+def checked_lock(lock: object) -> str | None:
+    """A number or a UUID stands for its text."""
+    name, most = str(lock) if type(lock) in (int, uuid.UUID) else lock, limits.MAX_LOCK_CHARS
+    if name is None or (isinstance(name, str) and 1 <= len(name) <= most and name.isprintable()):
+        return name
+    raise StrettoError(f"`lock` is printable text of 1 to {most} characters, not {lock!r:.200}.")
 
 
 def lock_line(lock: str, tenant: str | None) -> str:
