@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import subprocess
 import sys
 import threading
@@ -23,7 +24,6 @@ from stretto import (
     Workflow,
 )
 from stretto.ledger.schema import keys
-from stretto.storage import erasure
 from stretto.storage.files import open_file_store
 from stretto.storage.removal import remove_marked
 from stretto.tools import FileManagerTool
@@ -62,6 +62,15 @@ def tidy(summary):
     threading.Event().wait(100)
 
 
+DYING = """
+import os, signal, sys
+from stretto import Client
+from stretto.storage import erasure
+
+part = getattr(erasure, sys.argv[1])
+setattr(erasure, sys.argv[1], lambda *given: (part(*given), os.kill(os.getpid(), signal.SIGKILL)))
+Client().erase(tags={"user": sys.argv[2]})
+"""
 REFUNDS = Agent("refunds", tools=[FunctionTool(refund, approve=True)])
 
 
@@ -168,20 +177,13 @@ def test_a_shared_conversation_or_file_loses_only_what_is_that_users(cluster, cl
 @pytest.mark.parametrize(
     ("user", "dies_in"), [("cy", "try_to_delete"), ("di", "_erase_memory"), ("ed", "_erase_thing")]
 )
-def test_a_worker_finishes_an_erasure_whose_caller_died(
-    cluster, client, provider, monkeypatch, user, dies_in
-):
+def test_a_worker_finishes_an_erasure_whose_caller_died(cluster, provider, user, dies_in):
     customer = Customer("crash", user)
     move_in(cluster, provider, customer)
-    original = getattr(erasure, dies_in)
-
-    def die(*arguments):
-        original(*arguments)
-        raise SystemExit
-
-    monkeypatch.setattr(erasure, dies_in, die)
-    with pytest.raises(SystemExit):
-        client.erase(tags=customer.tags)
+    caller = subprocess.run(
+        [sys.executable, "-c", DYING, dies_in, user], env=cluster.environment(), check=False
+    )
+    assert caller.returncode == -signal.SIGKILL
     until(lambda: not cluster.services.ledger.belongings.erasing())
     assert_gone(cluster, customer)
 

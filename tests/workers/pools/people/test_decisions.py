@@ -7,6 +7,7 @@ import time
 
 import msgspec
 import pytest
+from click.testing import CliRunner
 
 import stretto
 from stretto import (
@@ -20,6 +21,7 @@ from stretto import (
     TaskGroup,
     UserInputTask,
     Workflow,
+    cli,
 )
 from stretto.ledger.schema import keys
 from stretto.views.run import View
@@ -214,3 +216,22 @@ def test_an_error_that_quotes_a_private_one_is_private(cluster, client, flower, 
     view = View(cluster.services, run.id, TENANT)
     served = f"{view.error()} {view.result()} {shown(cluster, run, TENANT)}"
     assert SECRET not in flower.everything(run) + served + cluster.logs()
+
+
+def test_the_commands_name_who_decides_and_list_it(cluster, acme, monkeypatch):
+    for name, value in cluster.environment().items():
+        monkeypatch.setenv(name, value)
+
+    def command(*words):
+        done = CliRunner().invoke(cli.stretto, words, catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return done.output
+
+    run, _ = waiting(acme)
+    tenant = run.tenant
+    command("reject", run.id, "--reason", "It was delivered.", "--by", "sam")
+    run.result(60)
+    [row] = command("decisions", "--tenant", tenant, "--since", "1h").splitlines()[1:]
+    assert row.split()[2:] == [run.id, "reject", "sam", "refund", "It", "was", "delivered."]
+    assert json.loads(command("tenants", "delete", tenant, "--json"))["decisions"] == 1
+    assert json.loads(command("decisions", "--tenant", tenant, "--json")) == []
