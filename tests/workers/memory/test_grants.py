@@ -169,6 +169,19 @@ def test_a_python_sub_agents_bound_input_is_hidden_and_cannot_be_overruled(ask, 
     assert "alice in" not in ask(agent, {"statement": {"month": "May", "user": "alice"}})
 
 
+def test_a_cached_agent_is_not_shared_by_users_whom_only_its_sub_agent_tells_apart(acme, ask):
+    def desk(tool):
+        return Agent("desk", tools=[StructureRunTool("helper", "Helps", Agent("h", tools=[tool]))], cache=60)
+
+    calls, mine = {"helper": {"input": "Go."}, "search": {"query": "address"}}, RagTool("tickets", where=MINE)
+    assert "ALICE-HOME" in ask(desk(mine), calls, user="alice")
+    assert "ALICE" not in ask(desk(mine), calls, user="mallory")
+    for source in (Stored("notice"), "notice"):
+        for text in ("old notice", "fresh notice"):
+            acme.memory.store("notice", text)
+            assert text in ask(desk(RagTool(source)), calls)
+
+
 def _search(where):
     return RetrievalTask("r", "{{ args[0] }}", "tickets", where={"user": where})
 

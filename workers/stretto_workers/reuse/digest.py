@@ -16,6 +16,7 @@ from stretto_memory.artifacts import Artifact
 from stretto_memory.memory import is_named
 from stretto_memory.values import identity
 from stretto_workers.gate.recorded import model_facts
+from stretto_workers.reuse import sub_agents
 from stretto_workers.step.names import handles_in
 from stretto_workers.step.step import Step
 
@@ -65,7 +66,7 @@ def digest_of(step: Step) -> bytes | None:
         # A prompt shows only the name of a stored namespace, and a tool reads what is in it now.
         stored = list(filter(is_named, handles_in(step.seen))) if fixed.has_tools else []
         tags = sorted(step.tags.items()) if fixed.reads_tags else []
-        parts = [fixed.digest, step.input, named, stored, marks, *tags]
+        parts = [fixed.digest, step.input, named, stored, marks, *tags, *sub_agents.facts(step)]
         return hashlib.sha256(identity(parts)).digest()[:DIGEST_BYTES]
     except (StrettoError, RecursionError):
         return None  # if it matters, the step will say so itself
@@ -83,6 +84,7 @@ def tool_version(step: Step, tool: Tool) -> str:
     else:
         own = {name: value for name, value in msgspec.structs.asdict(tool).items() if name not in _ONLY_SHOWN}
         parts = [_digest(own), *(_named(step, found) for found in tool.references())]
+        parts += sub_agents.facts(step) if any(tool.structures()) else []
     return hashlib.sha256(identity(parts)).hexdigest()[:8]
 
 
