@@ -7,6 +7,7 @@ from stretto import Agent, DefinitionError, FunctionTool, RunFailed, Workflow
 from tests.support.cluster import Cluster, aliases, until
 from tests.support.functions import step
 from tests.support.scripts import calls, offered, said, script
+from tests.support.served import Server
 from tests.support.tool_use import told
 
 pytestmark = pytest.mark.slow
@@ -69,6 +70,17 @@ def test_the_specialist_answers_and_keeps_the_conversation_until_it_hands_it_on(
     answers = [say(text).result(60) for text in ("And?", "Something else.", "Well?")]
     assert answers == ["Still billing.", "Desk again.", "Still the desk."]
     assert "Only pass people on." in front[-1].system
+
+
+def test_a_served_agent_may_hand_over(client, cluster, provider):
+    script(provider, calls("transfer_to_billing"))
+    script(provider, "Billing here.", model="billing")
+    with Server(cluster, structures=["desk"]) as server:
+        key = client.tenants.create_key("shop")
+        started = server.call(
+            key, "POST", "/runs", {"structure": "desk", "inputs": {"user": "u"}, "args": ["Hi."]}
+        )
+        assert client.get(started.json()["id"]).result(60) == "Billing here."
 
 
 def test_agents_that_hand_over_for_ever_are_stopped(client, provider):

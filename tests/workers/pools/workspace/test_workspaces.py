@@ -26,6 +26,7 @@ from stretto.tools import WorkspaceTool
 from stretto_memory.errors import NotInMemory
 from tests.support.cluster import Cluster, aliases, until
 from tests.support.provider import Reply
+from tests.support.s3 import s3_server
 from tests.support.scripts import calls, offered, script
 from tests.support.tool_use import in_turn, told
 
@@ -339,6 +340,30 @@ def test_with_no_sandbox_the_shell_is_refused_and_the_file_calls_work(new_cluste
         {"a": "1"},
         False,
     )
+
+
+@pytest.mark.long
+def test_a_conversation_and_its_workspace_live_in_s3(new_cluster, provider, tmp_path, monkeypatch):
+    with s3_server(tmp_path / "s3") as s3:
+        for name, value in s3.environment.items():
+            monkeypatch.setenv(name, value)
+        cluster = new_cluster(models=aliases(provider), blob_url=s3.url)
+        cluster.worker("prompt", "code")
+        client, store = cluster.client, cluster.services.ledger.conversations
+
+        def talk(name, call):
+            script(provider, Reply(tool_calls=[call]), lambda request: told(request)[-1])
+            agent = Agent("chat", "Go.", tools=[WorkspaceTool({"a": "{{ inputs.a }}"})], conversation=name)
+            return client.run(agent, {"a": File(b"one\n", name="a")}, timeout=120)
+
+        talk("ana", sh("echo two >> a; head -c 99 /dev/zero > b"))
+        talk("ana", read("b"))
+        store.cool("ana")
+        copy_conversation(cluster.services, "ana", 2, "copy")
+        client.conversations.delete("ana")
+        assert (talk("copy", read("a", offset=4)), len(client.conversations.load("copy"))) == ("two\n", 3)
+        client.conversations.delete("copy")
+        assert not cluster.services.blobs.list("conversations")
 
 
 def test_a_file_outside_the_workspace_or_a_cache_is_refused_at_once(client):
