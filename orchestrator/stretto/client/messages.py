@@ -4,6 +4,7 @@ import secrets
 
 from stretto import limits
 from stretto.client.options import checked_key
+from stretto.definitions.base import Task
 from stretto.definitions.prompt import takes_messages
 from stretto.errors import SignalRefused
 from stretto.graph import paths
@@ -19,12 +20,12 @@ def send_message(
 ) -> None:
     if not (isinstance(text, str) and text.strip() and len(text) <= limits.MAX_ANSWER_CHARS):
         raise SignalRefused(f"a message is text of 1 to {limits.MAX_ANSWER_CHARS:,} characters.")
-    path = _agent(services, run_id, graph, task)
-    message = Marked([text.encode(errors="replace").decode(), None]).dump(services.codec, run_id)
+    path, agent = _agent(services, run_id, graph, task)
+    text, key = text.encode(errors="replace").decode(), checked_key(key) or secrets.token_hex(12)
+    message = Marked([text, None]).dump(services.codec, run_id)
     services.ledger.load.admit(len(message))
-    outcome = services.ledger.mailboxes.send(
-        run_id, path, checked_key(key) or secrets.token_hex(12), message
-    ).outcome
+    kept = None if agent.on_before_run else text  # a conversation gets only what the hook has seen
+    outcome = services.ledger.mailboxes.send(run_id, path, key, message, kept).outcome
     if outcome == "ended":
         raise SignalRefused(
             f"the agent of run {run_id} has ended, and the message was not kept. Submit it as the next turn."
@@ -35,20 +36,20 @@ def send_message(
         )
 
 
-def _agent(services: Services, run_id: str, graph: Graph, task: str | None) -> str:
-    """The path of the step that is meant: a task of the run's own, or else the outermost agent at work."""
+def _agent(services: Services, run_id: str, graph: Graph, task: str | None) -> tuple[str, Task]:
+    """The step that is meant: a task of the run's own, or else the outermost agent at work."""
     nodes = () if graph.flow else graph.nodes.values()
     own = [node.id for node in nodes if takes_messages(node.task, graph.structure, node.id)]
     if task in own or (task is None and len(own) == 1):
-        return task or own[0]
+        return task or own[0], graph.nodes[task or own[0]].task
     runs = services.ledger.runs
     live = {path: row for path, row in runs.steps(run_id).items() if row.state in LIVE}
     scopes = runs.scopes(run_id, list({row.scope for row in live.values()}))
     working = {}
     for path, row in live.items():
         inner = runs.graph(run_id, scopes[row.scope].graph)
-        if takes_messages(inner.nodes[paths.split(path)[1]].task, inner.structure, path):
-            working[paths.public(path)] = path
+        if takes_messages(agent := inner.nodes[paths.split(path)[1]].task, inner.structure, path):
+            working[paths.public(path)] = path, agent
     outermost = [name for name in working if not any(name.startswith(f"{other}/") for other in working)]
     if task in working or (task is None and len(outermost) == 1):
         return working[task or outermost[0]]

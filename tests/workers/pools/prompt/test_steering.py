@@ -173,6 +173,7 @@ def test_a_turn_that_breaks_off_keeps_its_refund_once(client, provider, how):
     agent = Agent("a", tools=[refund], conversation=how)
     run = client.submit(agent, args=["Refund 7."])
     with held:
+        run.send("To my card.")
         if how == "cancelled":
             run.cancel()
     with pytest.raises((RunCancelled, RunFailed)):
@@ -184,7 +185,7 @@ def test_a_turn_that_breaks_off_keeps_its_refund_once(client, provider, how):
         ["refunded 7"],
     )
     client.run(agent, args=["Was it?"], timeout=60)
-    assert told(requests[-1]) == ["refunded 7"]
+    assert (told(requests[-1]), said(requests[-1])[0]) == (["refunded 7"], "Refund 7.\n\nTo my card.")
     assert run.resume().result(60) == "Done."
     assert [(turn.broken, len(turn.tools)) for turn in client.conversations.load(how)] == [
         (True, 1),

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from stretto.definitions.handoffs import taken_over
 from stretto.definitions.prompt import PromptTask, ToolTask, takes_messages
 from stretto.graph.outputs import image_warning, is_blind
+from stretto.ledger.conversations.mailboxes import part_name
 from stretto.ledger.schema.rows import Marked
 from stretto.ledger.schema.turns import Turn
 from stretto.templates.render import to_text
@@ -117,8 +118,11 @@ class Dialogue:
             return False
         progress.insist = False  # the message may call for tools
         self.add(*([answer] if answer else []), *(Message("user", each.text) for each in heard))
-        senders = [each.sender for each in heard if each.sender]
-        self.draft(f"sent {progress.heard:09}", Turn(sent=[each.text for each in heard], senders=senders))
+        if self.conversation:
+            for number, text, sender in heard:
+                self.conversation.draft(
+                    part_name(number), Turn(sent=[text], senders=[sender] if sender else [])
+                )
         return True
 
     def hand_over(self, agent: str) -> NoReturn:

@@ -10,7 +10,7 @@ from stretto.ledger.schema.turns import ToolUse, Turn
 from stretto_drivers.chat.base import Message, ToolCall
 from stretto_workers.pools.prompt.window import FRAME_TOKENS, cut, tokens_in
 
-BROKE_OFF = "(This turn broke off before I could answer. The tool calls that it finished have taken effect.)"
+BROKE_OFF = "(This turn broke off before I could answer.)"
 UNFINISHED = "The turn was stopped during this call, which may have taken effect. Check before you repeat it."
 LEFT_OUT = "(This is private, and is left out.)"
 

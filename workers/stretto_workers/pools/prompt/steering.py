@@ -19,6 +19,7 @@ from stretto_workers.step.step import Step
 
 
 class Heard(NamedTuple):
+    number: int  # among all that the agent was sent
     text: str
     sender: str | None  # a step that has sent its input, and waits for the answer
 
@@ -42,9 +43,10 @@ class Mailbox:
         if heard.outcome == "stale":
             raise Aborted("the step was cancelled, or another attempt has it")
         self._joined = heard.heard
-        for place, stored in enumerate(heard.values):
+        numbers = [number for number, joined in enumerate(heard.heard, 1) if joined == call]
+        for number, stored in zip(numbers, heard.values, strict=True):
             text, sender = step.take(Marked.load(step.services.codec, stored or b""))
-            yield Heard(text if sender else self._screened(f"heard {call} {place}", text), sender)
+            yield Heard(number, text if sender else self._screened(f"heard {number}", text), sender)
 
     def _screened(self, key: str, text: str) -> str:
         step, hook = self._step, self._task.on_before_run

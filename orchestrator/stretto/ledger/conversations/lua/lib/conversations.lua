@@ -19,6 +19,14 @@ function draft_key(owner)
   return KEY.DRAFT .. owner .. '\n' .. request.conversation
 end
 
+-- That of the request's step. A conversation that was deleted meanwhile gets nothing.
+function add_to_draft(name, part)
+  local draft = draft_key(member(request.path))
+  if redis.call('EXISTS', draft) == 1 then
+    redis.call('HSET', draft, name, part)
+  end
+end
+
 function is_under_way(owner)
   local id, path = owner:match('^([^|]*)|(.*)$')
   return redis.call('HGET', KEY.RUN .. id, 'status') == 'running'
