@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
+from stretto_memory.artifacts import Artifact
+
 Kind = Literal["step", "prompt", "run", "map", "sleep", "wait", "ask", "model", "start", "changed", "restart"]
 
 # How far the function has reacted to the last outcome.
@@ -63,6 +65,9 @@ class Host(Protocol):
 
     def gateway(self) -> tuple[str, str]:
         """The URL and the key."""
+
+    def keep_file(self, fields: dict[str, Any]) -> Artifact:
+        """Store the File that has these fields."""
 
 
 class Suspended(BaseException):
