@@ -50,6 +50,7 @@ nav:
       - how-to/knowledge-base.md
       - how-to/existing-agent.md
       - how-to/long-process.md
+      - how-to/fix.md
       - how-to/production.md
   - Build:
       - workflows.md
@@ -68,6 +69,7 @@ nav:
       - serve.md
       - chat.md
       - testing.md
+      - experiments.md
       - plugins.md
   - Control cost and data:
       - budgets.md

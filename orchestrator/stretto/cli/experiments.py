@@ -111,7 +111,10 @@ def evaluate(
     """Run each FILE on each row of TABLE, and compare the last with the first. Exits 1 if it is worse."""
     if len(set(files)) < len(files):
         raise click.UsageError("a FILE is named twice. To see one version's noise, copy it.")
-    versions, cases = {file: arguments.read_structure(file) for file in files}, tables.read_table(rows)
+    versions, cases = (
+        {file: arguments.read_structure(file) for file in files},
+        tables.read_table(rows, warn=note).data.values(),
+    )
     with arguments.open_client(local) as client:
         started = client._experiments.evaluate(versions, cases, expected, repeats, _options(**options))
         return _report(client, started, local, json_output)

@@ -15,6 +15,7 @@ from stretto.cli.arguments import F, by_option, json_option, local_option, open_
 from stretto.cli.output import FAILED, as_json, note, say, table
 from stretto.client.run import ENDED
 from stretto.errors import ClusterError, RunNotFound
+from stretto.experiments.scores import read_filter
 from stretto.ledger.catalog.listing import STATUSES
 from stretto_drivers.errors import StrettoError
 
@@ -62,6 +63,13 @@ _FILTERS = {
     "status": click.option("--status", type=click.Choice(STATUSES)),
     "tags": tag_option,
     "tenant": click.option("--tenant"),
+    "scores": click.option(
+        "--scored",
+        "scores",
+        multiple=True,
+        callback=lambda _, __, texts: read_filter(texts),
+        help="Such as 'helpful<0.5'.",
+    ),
     "since": click.option("--since", metavar="TIME", callback=read_time, help="An ISO time, or an age: 12h."),
     "before": click.option("--before", metavar="TIME", callback=read_time, help="As --since, or a run's id."),
 }

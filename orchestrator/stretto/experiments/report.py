@@ -1,5 +1,6 @@
 """From the outcomes of an experiment's cases to its report."""
 
+import math
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Literal
@@ -94,6 +95,7 @@ def summarise(run_id: str, setup: Setup, outcomes: Sequence[Outcome]) -> Report:
     differences = [case.difference for case in cases if case.difference is not None]
     found = estimate(differences, setup.total, early=len(outcomes) < setup.total) if differences else None
     sign = found.sign if found else 0
+    reach = 1.0 if all(0 <= score <= 1 for case in cases for score in case.scores.values()) else math.inf
     return Report(
         run_id,
         setup.kind,
@@ -102,7 +104,7 @@ def summarise(run_id: str, setup: Setup, outcomes: Sequence[Outcome]) -> Report:
         {name: sum(each.dollars for each in some) for name, some in trials.items()},
         sum(outcome.judging for outcome in outcomes),
         found.difference if found else None,
-        (found.low, found.high) if found else None,
+        (max(found.low, -reach), min(found.high, reach)) if found else None,
         _mean(case.changed for case in cases),
         _mean(case.noise for case in cases),
         setup.total,

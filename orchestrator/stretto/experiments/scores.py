@@ -1,8 +1,8 @@
 """Giving a run a score, and finding runs by theirs."""
 
-import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from stretto.ledger.catalog.scores import MAX_SCORES, Score
 from stretto.ledger.runs.reads import not_found
@@ -17,6 +17,7 @@ _COMPARISONS = {
     "lte": operator.le,
     "eq": operator.eq,
 }
+_SIGNS = {">": "gt", ">=": "gte", "<": "lt", "<=": "lte", "=": "eq"}
 
 ScoreFilter = Mapping[str, float | Mapping[str, float]]
 
@@ -28,6 +29,17 @@ def add_score(services: Services, run_id: str, name: str, value: float, by: str 
         raise not_found(run_id)
     if outcome == "full":
         raise StrettoError(f"run {run_id} has {MAX_SCORES:,} scores, which is the limit.")
+
+
+def read_filter(texts: Iterable[str]) -> ScoreFilter:
+    """From comparisons such as "helpful<0.5"."""
+    wanted: dict[str, dict[str, float]] = {}
+    for text in texts:
+        found = re.fullmatch(r"(.+?) *([<>]?=|[<>]) *(-?\d+\.?\d*)", text)
+        if not found:
+            raise StrettoError(f"write a score's filter as helpful=1 or helpful<0.5, not {text!r:.100}.")
+        wanted.setdefault(found[1], {})[_SIGNS[found[2]]] = float(found[3])
+    return wanted
 
 
 def matcher(wanted: ScoreFilter) -> Callable[[Sequence[Score]], bool]:
@@ -49,7 +61,7 @@ def matcher(wanted: ScoreFilter) -> Callable[[Sequence[Score]], bool]:
 
 
 def _number(value: object) -> float:
-    if not isinstance(value, int | float) or not abs(value) < 1e300 or math.isnan(value):
+    if not isinstance(value, int | float) or not abs(value) < 1e300:
         raise StrettoError(f"a score is a finite number or a bool, not {value!r:.100}.")
     return float(value)
 

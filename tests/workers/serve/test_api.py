@@ -167,7 +167,7 @@ def test_every_route_gives_nothing_to_another_tenant_a_visitor_or_no_key(call, s
     public = {"/healthcheck", "/chat/{structure}"}
     described = server.http.get("/openapi.json").json()["paths"]
     routes = [(method, path) for path in described.keys() - public for method in described[path]]
-    assert len(routes) == 31
+    assert len(routes) == 34
     for method, template in routes:
         run_id = done["id"] if "artifact" in template else asking["id"]
         names = {
@@ -178,7 +178,8 @@ def test_every_route_gives_nothing_to_another_tenant_a_visitor_or_no_key(call, s
             "file": "a.txt",
             "structure": "ask_name",
         }
-        path, body = template.format(id=run_id, **names), {"text": "Eve"} if method == "post" else None
+        given = {"name": "n", "value": 1} if "scores" in template else {"text": "Eve"}
+        path, body = template.format(id=run_id, **names), given if method == "post" else None
         for_visitors = template.startswith("/chat") and "links" not in template
         strangers = [other] if for_visitors else [] if template.startswith("/ag-ui") else [visitor]
         for secret in (None, "wrong", revoked, elsewhere, *strangers):

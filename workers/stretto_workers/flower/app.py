@@ -64,6 +64,8 @@ class Monitor(Flower):  # type: ignore[misc]
             web.url(rf"{prefix}/runs/inbox\.json", handlers.Inbox),
             web.url(f"{prefix}/runs/spending", handlers.Page, {"name": "spending"}, "spending"),
             web.url(rf"{prefix}/runs/spending\.json", handlers.Spending),
+            web.url(f"{prefix}/runs/experiments", handlers.Page, {"name": "experiments"}, "experiments"),
+            web.url(rf"{prefix}/runs/experiments\.json", handlers.ExperimentPage),
             web.url(rf"{prefix}/runs\.json", handlers.RunList),
             web.url(f"{prefix}/runs/static/(.*)", handlers.Static, {"path": str(_HERE / "static")}),
             web.url(run, handlers.Page, {"name": "run"}),
@@ -71,7 +73,7 @@ class Monitor(Flower):  # type: ignore[misc]
             web.url(f"{run}/step", handlers.StepDetail),
             web.url(f"{run}/file", handlers.Download),
             web.url(f"{run}/text", handlers.WholeText),
-            web.url(f"{run}/(cancel|resume|answer|approve|reject)", handlers.Action),
+            web.url(f"{run}/(cancel|resume|answer|approve|reject|fork)", handlers.Action),
             web.url(f"{prefix}/metrics", handlers.Metrics),
         ]
         self.add_handlers(".*", routes)

@@ -14,12 +14,14 @@ from flower.views.monitor import Metrics as FlowerMetrics
 from tornado import iostream, web
 
 from stretto.budgets import Budget
+from stretto.client.experiments import Experiments
 from stretto.client.run import Run
+from stretto.client.submission import Submitter
 from stretto.errors import ClusterError, RunNotFound
 from stretto.graph import paths
 from stretto_drivers.errors import StrettoError
 from stretto_memory.errors import NotInMemory
-from stretto_workers.flower import details, metrics, overview, questions, spending, transcript
+from stretto_workers.flower import details, experiments, metrics, overview, questions, spending, transcript
 from stretto_workers.flower.listing import Wanted
 from stretto_workers.flower.values import file_name, medium
 
@@ -107,6 +109,12 @@ class Inbox(_Handler):
 class Spending(_Handler):
     async def get(self) -> None:
         await self.send(lambda: spending.describe(self.application.services))
+
+
+class ExperimentPage(_Handler):
+    async def get(self) -> None:
+        app, wanted = self.application, self.query(experiments.Wanted)
+        await self.send(lambda: experiments.describe(app.services, app.values, wanted))
 
 
 class RunState(_Handler):
@@ -205,6 +213,7 @@ class _Order(msgspec.Struct):
     budget: Budget | None = None
     timeout: float | None = None
     force: bool = False
+    at: str | None = None
 
 
 class Action(_Handler):
@@ -215,8 +224,16 @@ class Action(_Handler):
             order = msgspec.json.decode(self.request.body or b"{}", type=_Order)
         except (msgspec.DecodeError, UnicodeDecodeError, StrettoError) as error:
             raise _Refusal(400, str(error)) from None
+        if action == "fork":
+            await self.send(lambda: {"id": self._fork(run_id, order.at)})
+            return
         await self.off_loop(self._perform, run_id, action, order, self._login())
         self.set_status(204)
+
+    def _fork(self, run_id: str, at: str | None) -> str:
+        services = self.application.services
+        starter = Experiments(services, Submitter(services, lambda _: False))
+        return starter.fork(Run(services, run_id), {"at": at}).id
 
     def _login(self) -> str | None:
         """Flower names a user who came by OAuth, and only checks one who came with a password."""

@@ -13,7 +13,9 @@ from tornado import template
 _FIRST_TAB = '<li class="nav-item">'
 _TAB = """<li class="nav-item"><a class="nav-link{% if active_tab == 'NAME' %} active{% end %}"
 href="{{ reverse_url('NAME') }}">LABEL</a></li>"""
-_TABS = "".join(_TAB.replace("NAME", n).replace("LABEL", n.title()) for n in ("runs", "inbox", "spending"))
+_TABS = "".join(
+    _TAB.replace("NAME", n).replace("LABEL", n.title()) for n in ("runs", "inbox", "spending", "experiments")
+)
 _ACTIONS = '<div class="detail-actions">'
 # A step's message has "run <id>, step <path>" for its arguments.
 _RUN_LINK = """{% if str(task.args).startswith("run ") %}<a class="btn btn-primary"

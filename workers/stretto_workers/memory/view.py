@@ -17,6 +17,7 @@ from stretto_workers.memory.embedder import GatedEmbedder
 from stretto_workers.memory.reranking import CANDIDATES_PER_PLACE, reranked
 from stretto_workers.memory.sources import gather
 from stretto_workers.reuse.outputs import find_stored
+from stretto_workers.step.effects import permit
 from stretto_workers.step.step import Step
 
 
@@ -139,7 +140,7 @@ class FunctionMemory:
 
     def store(self, namespace: str, value: Any, private: bool = False) -> Artifact:
         step = self._step
-        step.abort.check()
+        self._before_writing("store", namespace)
         private = private or ((step.private or step.task.private) and not step.task.declassify)
         return store_value(self._memory, namespace, value, private)
 
@@ -147,8 +148,14 @@ class FunctionMemory:
         return value_of(self._step.touch(self._handle(namespace)), self._step.abort)
 
     def delete(self, namespace: str) -> None:
-        self._step.abort.check()
+        self._before_writing("delete", namespace)
         self._memory.delete(namespace)
+
+    def _before_writing(self, method: str, namespace: str) -> None:
+        step = self._step
+        step.abort.check()
+        if step.rerun and not step.permitted:
+            permit(step, f"memory {method} {namespace}", f"memory.{method}", {"namespace": namespace})
 
     def search(
         self,

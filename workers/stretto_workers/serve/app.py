@@ -7,7 +7,19 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from stretto.client.client import ConfigSource
-from stretto_workers.serve import ag_ui, chat, chat_page, completions, data, files, links, mcp, refusals, runs
+from stretto_workers.serve import (
+    ag_ui,
+    chat,
+    chat_page,
+    completions,
+    data,
+    files,
+    links,
+    mcp,
+    refusals,
+    runs,
+    scores,
+)
 from stretto_workers.serve.backend import Backend
 from stretto_workers.serve.origins import Origins
 
@@ -34,7 +46,7 @@ def create_app(config: ConfigSource = None) -> FastAPI:
     app.state.backend = backend
     refusals.install(app)
     app.add_middleware(Origins, origins=backend.settings.origins)
-    for module in (runs, files, data, completions, mcp, ag_ui, links, chat, chat_page):
+    for module in (runs, scores, files, data, completions, mcp, ag_ui, links, chat, chat_page):
         app.include_router(module.router)
 
     @app.get("/healthcheck")

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 from stretto.client.filters import find_runs
 from stretto.client.run import Run
 from stretto.errors import RunNotFound
+from stretto.experiments.scores import read_filter
 from stretto_memory.codec.json_data import to_json
 from stretto_workers.serve import following
 from stretto_workers.serve.access import Caller, Keyed
@@ -24,7 +25,7 @@ from stretto_workers.tools.structures import needs_of
 
 MAX_WAIT = 300
 MAX_LISTED = 200
-FILTERS = ("name", "status", "tag", "before", "since", "limit")
+FILTERS = ("name", "status", "tag", "score", "before", "since", "limit")
 
 router = APIRouter(route_class=LimitedRoute, tags=["runs"])
 
@@ -130,6 +131,7 @@ def list_runs(
     name: str | None = None,
     status: str | None = None,
     tag: Annotated[list[str] | None, Query(description="name=value")] = None,
+    score: Annotated[list[str] | None, Query(description="Such as helpful=1 or helpful<0.5")] = None,
     before: Annotated[str | None, Query(description="The last id of the page before")] = None,
     since: Annotated[float | None, Query(ge=0, le=10**11, description="Unix seconds")] = None,
     limit: Annotated[int, Query(ge=1, le=MAX_LISTED)] = 50,
@@ -142,6 +144,7 @@ def list_runs(
     services, tags = caller.backend.services, dict(each.split("=", 1) for each in tag or ())
     before = None if before is None else caller.run(before).id
     filters: dict[str, Any] = {"status": status, "tags": tags, "before": before, "since": since}
+    filters["scores"] = read_filter(score or ())
     found = [
         summary
         for served in caller.backend.names

@@ -1,6 +1,7 @@
 // The panel with one step, or with the run's own inputs and result.
 import {
-  address, badge, base, button, byId, change, chip, count, dollars, draw, duration, el, figure, moment, numbers, pager, stepName, tokens,
+  address, badge, banner, base, button, byId, change, chip, count, dollars, draw, duration, el, figure, moment, numbers, pager, post, readOnly,
+  runAddress, stepName, tokens,
 } from "./common.js";
 import { drawTranscript } from "./transcript.js";
 
@@ -41,11 +42,15 @@ function value(title, path, part, shown, sources) {
   ];
 }
 
+// The step runs again in a new run. The rest comes from this one's record, and a new effect asks first.
+const fork = (at) => post(address("/fork"), { at }).then(({ id }) => location.assign(runAddress(id)), (error) => banner("refusal", error.message));
+
 function head([path, record, message, visits, scope], go) {
   if (!record) return el("header", {}, el("h2", {}, "The whole run"), el("small", {}, "Choose a step to see its own"));
   const link = (route, id, label) => el("a", { href: `${flower}/${route}/${encodeURIComponent(id)}` }, label);
   return [
     el("header", {}, el("h2", {}, stepName(path)), badge(record.state),
+      !readOnly && record.ended && button("chip", () => fork(path), "Fork from here"),
       el("button", { type: "button", class: "btn-close", "aria-label": "Close", onclick: () => go("", scope) })),
     visits.length > 1 && el("nav", { class: "chips", "aria-label": "Visits" },
       visits.map((visit, n) => chip(visit === path ? "" : "visit", "", () => go(visit), `visit ${n + 1}`))),

@@ -1,5 +1,5 @@
 // The log, drawn from the conversation's events alone, so that a reload or a reconnection gives the same page.
-import { approvalCard, bubble, button, data, el, fileCard, withoutFiles, words } from "./parts.js";
+import { approvalCard, bubble, button, data, el, fileCard, thumbs, withoutFiles, words } from "./parts.js";
 
 const OUTCOMES = { failed: " (failed)", rejected: " (declined)", stopped: " (stopped)" };
 
@@ -163,7 +163,7 @@ export class Conversation {
       await navigator.clipboard.writeText(own.source).catch(this.acts.report);
       this.acts.announce("Copied.");
     });
-    this.#add(el("footer", { className: "actions" }, copy)).dataset.run = run;
+    this.#add(el("footer", { className: "actions" }, copy, ...thumbs(run, this.acts.report))).dataset.run = run;
   }
 
   on_idle({ agent, after }) {

@@ -91,3 +91,12 @@ export function approvalCard({ tool, arguments: given }, decide) {
   };
   return card;
 }
+
+export function thumbs(run, report) {
+  const pair = [["Helpful", "👍", true], ["Not helpful", "👎", false]].map(([ariaLabel, sign, helpful]) => {
+    const chosen = Object.assign(button(sign, () => request("/scores", { run, helpful })
+      .then(() => pair.forEach((each) => (each.ariaPressed = String(each === chosen))), report)), { ariaLabel, ariaPressed: "false" });
+    return chosen;
+  });
+  return pair;
+}
