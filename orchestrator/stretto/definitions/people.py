@@ -72,7 +72,7 @@ class UserInputTask(Task, frozen=True, tag="user_input"):
     timezone: str | None = None
     toxic_message: Template | None = None
     check: Function | None = None
-    to: Audience = "visitor"  # with "staff", a chat's visitor neither sees nor answers it
+    to: Audience | None = None  # by default the visitor, and staff in a run that has none
 
     def problems(self) -> Iterator[str]:
         return _zone_problems(self.timezone)

@@ -308,7 +308,7 @@ def _only(event: Event, names: Collection[str]) -> dict[str, Any]:
 def _facts_of(entry: TranscriptEntry) -> TranscriptEntry:
     # A call that failed may name a tool that the model made up from what it had read.
     name = "a tool" if entry.type == "tool_call" and entry.error is not None else entry.name
-    kept = ("attempt", "ended", "kind", "model", "input_tokens", "output_tokens", "dollars")
+    kept = ("attempt", "ended", "kind", "model", "input_tokens", "output_tokens", "dollars", "scope", "run")
     facts = {field: getattr(entry, field) for field in kept}
     error = None if entry.error is None else WITHHELD
     return TranscriptEntry(entry.id, entry.type, name, entry.started, error=error, private=True, **facts)

@@ -6,9 +6,7 @@ from typing import Any
 import msgspec
 
 from stretto.client.records import TaskRecord
-from stretto.graph import paths
 from stretto.views.transcripts import TranscriptEntry
-from stretto_workers.step.journal import fingerprint
 
 PAGE = 50
 _OPEN = {"sleep": "sleeping", "wait": "waiting", "ask": "waiting"}
@@ -41,26 +39,10 @@ def calls_of(record: TaskRecord, entries: list[TranscriptEntry], scopes: Collect
             state = "cancelled" if entry.error == "it was cancelled" else state
         else:
             state = "cancelled" if record.ended else _OPEN.get(kind, "running")
-        scope = _scope(record.path, kind, entry.id)
-        run = entry.result if entry.name.startswith("start ") else None
-        return Call(
-            number,
-            kind,
-            name,
-            state,
-            entry.started,
-            entry.ended or record.ended,
-            scope if scope in scopes else None,
-            run,
-        )
+        scope = entry.scope if entry.scope in scopes else None
+        return Call(number, kind, name, state, entry.started, entry.ended or record.ended, scope, entry.run)
 
     return [call(number, entry) for number, entry in enumerate(entries, 1)]
-
-
-def _scope(path: str, kind: str, label: str) -> str:
-    """Where the call's steps run, if it has any, as `pools/durable/record.py` names it."""
-    digest = fingerprint(*label.rpartition(" ")[0].split(" ", 1))[:10]
-    return paths.child_scope(path, f"{kind if kind in ('prompt', 'run', 'map') else 'step'}-{digest}")
 
 
 def page(calls: list[Call], number: int | None, members: Mapping[str, list[TaskRecord]]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from stretto.tools.memory import RagTool
 from stretto.views.run import ATTACHMENTS
 from stretto_drivers.errors import StrettoError
 from stretto_memory.artifacts import Artifact
+from stretto_workers.pools.prompt.tasks import OPEN_NO_FILES
 
 QUOTED_BYTES = 20_000  # a longer text is searched, as a document is
 
@@ -21,6 +22,7 @@ def attached(agent: Agent, files: Sequence[Artifact], can_search: bool) -> tuple
     if not files:
         return agent, {}
     texts, tools = list(map(_quoted, files)), agent.tools
+    opens = not all(isinstance(tool, OPEN_NO_FILES) for tool in tools)
     pictures = [_file(place) for place, file in enumerate(files) if _is_picture(file)]
     documents = [_file(place) for place, file in enumerate(files) if not (texts[place] or _is_picture(file))]
     if documents and can_search:
@@ -28,11 +30,9 @@ def attached(agent: Agent, files: Sequence[Artifact], can_search: bool) -> tuple
             *tools,
             RagTool(documents, "Search the attached files.", "read_attachments", model=agent.model),
         )
-    elif documents and not tools:
+    elif documents and not opens:
         raise HTTPException(422, "this chat reads only pictures and short text files.")
-    references = [
-        _file(place) if tools else "" for place in range(len(files))
-    ]  # only a tool has a use for one
+    references = [_file(place) if opens else "" for place in range(len(files))]
     lines = [
         f"\n\nAttached: {_file(place, '.name')} {reference}{{{{ inputs.attached_texts[{place}] }}}}"
         for place, reference in enumerate(references)

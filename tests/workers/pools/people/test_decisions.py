@@ -128,7 +128,7 @@ def test_each_decision_is_recorded_once_with_its_name_and_outlives_its_run(clien
 def test_the_record_keeps_what_staff_were_asked_and_nothing_private(acme):
     tasks = [
         UserInputTask("staff", "Ship it?", to="staff"),
-        UserInputTask("visitor", "Your town?", after="staff"),
+        UserInputTask("visitor", "Your town?", to="visitor", after="staff"),
         TaskGroup("box", [UserInputTask("inner", SECRET, to="staff")], private=True, after="visitor"),
     ]
     run = acme.submit(Workflow("w", tasks))
@@ -159,7 +159,10 @@ def test_flower_fills_in_the_login(cluster, acme):
 
 
 def test_a_visitor_sees_and_answers_only_what_they_were_asked(cluster, acme):
-    tasks = [UserInputTask("risk", "Risk score 93. Go on?", to="staff"), UserInputTask("size", "Which size?")]
+    tasks = [
+        UserInputTask("risk", "Risk score 93. Go on?", to="staff"),
+        UserInputTask("size", "Which size?", to="visitor"),
+    ]
     run = acme.submit(Workflow("w", tasks))
     until(lambda: len(run.questions()) == 2)
     asked = {question.to: question.id for question in run.questions()}

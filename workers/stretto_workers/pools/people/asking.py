@@ -89,6 +89,7 @@ def _is_first_visit(step: Step) -> bool:
 def _safe_answer(task: ChatbotTask | UserInputTask, step: Step, prompt: str, number: int = 0) -> str:
     """Asks again until the answer is safe. `number` counts the step's tries."""
     to = task.to if isinstance(task, UserInputTask) else "visitor"
+    to = to or ("visitor" if "link" in step.services.ledger.runs.meta(step.run_id) else "staff")
     answer, refused = step.ask(str(number), prompt, to=to), 0
     while not is_safe(task, step, answer):
         refused += 1

@@ -22,7 +22,7 @@ from stretto_workers.pools.prompt.unopened import refuse_unopened
 from stretto_workers.step.registry import executes
 from stretto_workers.step.step import Step
 
-_OPEN_NO_FILES = (CalculatorTool, DateTimeTool, RagTool, WebScraperTool, WebSearchTool)
+OPEN_NO_FILES = (CalculatorTool, DateTimeTool, RagTool, WebScraperTool, WebSearchTool)
 _FIX = (
     "Read it with a FileLoaderTask and name that task's output, put a picture in `images`, or add a tool "
     "that opens it, such as QueryTool()."
@@ -46,7 +46,7 @@ def run_prompt(task: PromptTask, step: Step, threads: bool = False) -> Any:
         step.leaves(Thing("conversation", name))
         conversation = Conversation(step, task, name)
     dialogue = Dialogue(step, task, conversation, threads)
-    if all(isinstance(tool, _OPEN_NO_FILES) for tool in task.tools):
+    if all(isinstance(tool, OPEN_NO_FILES) for tool in task.tools):
         refuse_unopened(step, f"{dialogue.request.system}\n{step.input}", _FIX, task.images)
     while True:
         with contextlib.suppress(Rearranged):
