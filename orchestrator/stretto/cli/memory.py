@@ -78,6 +78,7 @@ def sync(
     collection: str,
     folder: str,
     pairs: tuple[str, ...],
+    private: bool | None,
     model: str,
     local: bool,
     json_output: bool,
@@ -86,7 +87,9 @@ def sync(
     """Make COLLECTION hold the documents in FOLDER. Exits with 1 if a file could not be read."""
     metadata = _pairs(pairs) or None
     with _open_client(local) as client:
-        indexing = client.memory.collection(collection, model=model).start_sync(folder, metadata, **options)
+        indexing = client.memory.collection(collection, model=model).start_sync(
+            folder, metadata, private=private, **options
+        )
         if options["dry_run"] and not json_output:
             for kind in ("added", "changed", "removed"):
                 for id in getattr(indexing.planned, kind):

@@ -37,9 +37,16 @@ class AsyncCollection:
         await self._call(indexing.check)
 
     async def sync(
-        self, folder: str | os.PathLike[str], metadata: Metadata = None, **options: Unpack[SyncOptions]
+        self,
+        folder: str | os.PathLike[str],
+        metadata: Metadata = None,
+        *,
+        private: bool | None = None,
+        **options: Unpack[SyncOptions],
     ) -> SyncReport:
-        return await self._report(lambda: self._collection.start_sync(folder, metadata, **options))
+        return await self._report(
+            lambda: self._collection.start_sync(folder, metadata, private=private, **options)
+        )
 
     async def reindex(self, *, model: str | None = None) -> SyncReport:
         report = await self._report(lambda: self._collection._start_reindex(model))

@@ -35,7 +35,6 @@ _MAX_DOCUMENTS_IN_STEP = 64
 
 
 class SyncOptions(TypedDict, total=False):
-    private: bool | None  # by default, each document stays as it was
     exclude: Sequence[str]  # patterns as in .gitignore
     dry_run: bool  # report what would change, and change nothing
     max_removed: float  # the share of the synced documents that may go: 0.5 by default
@@ -108,18 +107,22 @@ class Collection:
         self,
         folder: str | os.PathLike[str],
         metadata: folders.Metadata = None,
+        *,
+        private: bool | None = None,
         **options: Unpack[SyncOptions],
     ) -> SyncReport:
         """Index a folder's new and changed files, and remove the documents whose files have gone.
 
         Without `metadata` or `private`, a document keeps what it had.
         """
-        return self.start_sync(folder, metadata, **options).report()
+        return self.start_sync(folder, metadata, private=private, **options).report()
 
     def start_sync(
         self,
         folder: str | os.PathLike[str],
         metadata: folders.Metadata = None,
+        *,
+        private: bool | None = None,
         **options: Unpack[SyncOptions],
     ) -> Indexing:
         """As `sync`, but it returns once access is changed and the files are uploaded."""
@@ -131,7 +134,7 @@ class Collection:
                 f"`max_removed` is {share!r}, but it is a share from 0 to 1. For 10%, write 0.1."
             )
         as_of, entries, path = self._as_of(), self._stored.entries(), Path(folder).expanduser()
-        found = folders.compare(path, entries, metadata, options.get("private"), options.get("exclude", ()))
+        found = folders.compare(path, entries, metadata, private, options.get("exclude", ()))
         ids = [document["id"] for document in found.documents]
         changed = {*ids, *found.access} & entries.keys() - found.failed.keys() - set(found.removed)
         planned = SyncReport(

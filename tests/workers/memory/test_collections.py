@@ -307,6 +307,8 @@ def test_the_command_line_syncs_searches_lists_and_deletes(cluster, tmp_path):
     code, out, err = memory("sync", "cli", tmp_path, "--metadata", "year:=2030")
     assert (code, out) == (1, "2 added, 0 changed, 0 removed, 1 failed\n") and "c.zip: the ZIP format" in err
     assert memory("search", "cli", "door", "--where", "year:=2030")[1].startswith("a.pdf, page 2 (")
+    assert "would be removed: b.md" in memory("sync", "cli", tmp_path, "--exclude", "*.md", "--dry-run")[1]
+    assert memory("reindex", "cli")[:2] == (0, "0 added, 2 changed, 0 removed, 0 failed\n")
     assert memory("delete", "cli", "typo.md")[0] == 1 and memory("delete", "cli", "a.pdf")[0] == 0
     assert memory("list", "cli")[:2] == (0, "b.md\n")
     assert memory("delete", "cli")[0] == 0 and "cli" not in cluster.client.memory.collections()
