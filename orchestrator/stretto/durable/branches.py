@@ -13,6 +13,7 @@ from typing import Any
 class Branch:
     def __init__(self, tree: "Tree", parent: "Branch | None", place: str | None, step: str = "") -> None:
         self.tree, self.parent, self.place = tree, parent, place
+        self.born = tree.begun + 1  # the number of the first call that it could make
         self.step = step  # the key of the step that it runs in, or ""
         self.handling: BaseException | None = parent.error() if parent else None  # when it was started
         self.told: bool = bool(parent and parent.told)  # it has met the run's cancel
@@ -70,6 +71,7 @@ class Tree:
         self.package = package  # the function's own
         # It is a workflow, or has made a call. Any other function does not expect to be executed again.
         self.is_durable = is_durable
+        self.begun = 0  # calls
         self.live: set[Branch] = set()
         self.loose: set[Branch] = set()  # the live ones that are in no call
         self.threads: dict[threading.Thread, Branch] = {}

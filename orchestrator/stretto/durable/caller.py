@@ -1,6 +1,7 @@
 """Making a Context's calls, from a thread or from a task."""
 
 import asyncio
+import contextlib
 import copy
 import functools
 import inspect
@@ -9,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 from stretto.durable import races
 from stretto.durable.requests import Requests
-from stretto.durable.session import Origin, Session, Steps, run, run_async
+from stretto.durable.session import Origin, Session, Steps
 from stretto.durable.steps import StepFunction
 from stretto_memory import values
 
@@ -27,10 +28,10 @@ class Caller:
         self.session, self._context, self._owner = session, context, context._owner
 
     def direct(self, call: Callable[[Requests], Steps[T]]) -> T:
-        return run(self.session, call(Requests(self.session, Origin(False, self._owner))))
+        return _run(self.session, call(Requests(self.session, Origin(False, self._owner))))
 
     async def awaited(self, call: Callable[[Requests], Steps[T]]) -> T:
-        return await run_async(self.session, call(Requests(self.session, Origin(True, self._owner))))
+        return await _run_async(self.session, call(Requests(self.session, Origin(True, self._owner))))
 
     def step(
         self,
@@ -74,3 +75,41 @@ class Caller:
     def set_state(self, state: dict[str, Any]) -> None:
         values.encode(state)  # raises here for what cannot be stored
         self.session.set_state(copy.deepcopy(state))
+
+
+def _run(session: Session, steps: Steps[T]) -> T:
+    """Carry a call out in this thread."""
+    try:
+        while True:
+            session.wait(next(steps))
+    except StopIteration as done:
+        result: T = done.value
+        return result
+
+
+async def _run_async(session: Session, steps: Steps[T]) -> T:
+    """Carry a call out on an event loop, which nothing here blocks."""
+    loop = asyncio.get_running_loop()
+    try:
+        ticket = next(steps)
+        while True:
+            woken = asyncio.Event()
+            ticket.wake = _waker(loop, woken)
+            try:
+                if not ticket.orders:
+                    session.poke()
+                    await woken.wait()
+            except BaseException as error:
+                steps.throw(error)
+            ticket = next(steps)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+
+
+def _waker(loop: asyncio.AbstractEventLoop, woken: asyncio.Event) -> Callable[[], None]:
+    def wake() -> None:
+        with contextlib.suppress(RuntimeError):  # its loop has closed
+            loop.call_soon_threadsafe(woken.set)
+
+    return wake

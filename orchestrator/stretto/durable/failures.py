@@ -3,7 +3,7 @@
 import builtins
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from stretto.durable import likeness
@@ -67,15 +67,20 @@ def _validation_error(title: str, problems: list[dict[str, Any]]) -> Exception:
     return ValidationError.from_exception_data(title, list(map(line, problems)))
 
 
-def rebuild(described: dict[str, Any], original: BaseException | None = None) -> Exception:
+def rebuild(
+    described: dict[str, Any], original: BaseException | None = None, near: Sequence[Any] = ()
+) -> Exception:
     """An error of the nearest class that is loaded here. No constructor of a user's or a library's runs.
 
     The first execution gets the same, or the two could part ways. Of its `original` it keeps the traceback.
+    A class that a function defines is a new one in each execution, so those that are `near` come first.
     """
     if "task" in described:
         return _failed_step(**described)
     error = (
-        _validation_error(*described["invalid"]) if "invalid" in described else _nearest(described, original)
+        _validation_error(*described["invalid"])
+        if "invalid" in described
+        else _nearest(described, original, near)
     )
     if "cause" in described:
         error.__cause__ = rebuild(described["cause"], original and original.__cause__)
@@ -85,16 +90,17 @@ def rebuild(described: dict[str, Any], original: BaseException | None = None) ->
     return error
 
 
-def _nearest(described: dict[str, Any], original: BaseException | None) -> Exception:
-    family = type(original).__mro__[:-2] if original is not None else _family(Exception)
-    loaded = {_name(kind): kind for kind in family if issubclass(kind, Exception)}
+def _nearest(described: dict[str, Any], original: BaseException | None, near: Sequence[Any]) -> Exception:
+    family = _family(Exception) if original is None else type(original).__mro__
+    local = [base for each in near if isinstance(each, type) for base in each.__mro__]
+    loaded = {_name(kind): kind for kind in (*family, *local) if issubclass(kind, Exception)}
     classes, message = described["classes"], described["message"]
-    kind: Any
-    for kind in (loaded[name] for name in classes if name in loaded):
+    kinds = [loaded[name] for name in classes if name in loaded]
+    for first, kind in enumerate(kinds):
         with contextlib.suppress(Exception):  # a class from an extension module may refuse
             error = _instance(kind, described) if _name(kind) == classes[0] else None
             if error is None or not _says(error, message):
-                error = _instance(_namesake(classes[0].rpartition(".")[2], kind), described)
+                error = _instance(_namesake(classes[0].rpartition(".")[2], *kinds[first:]), described)
                 vars(error)["_message"] = message
             return error
     return Exception(message)

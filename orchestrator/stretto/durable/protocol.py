@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from stretto_memory.artifacts import Artifact
 
 Kind = Literal["step", "prompt", "run", "map", "sleep", "wait", "ask", "model", "start", "changed", "restart"]
+EFFECTS = ("step", "run", "map", "start")  # the kinds with which a function may undo its work
 
 # How far the function has reacted to the last outcome.
 #   "busy": it is still reacting, and gets no other outcome yet.

@@ -170,7 +170,7 @@ class Requests:
         while True:
             originals = Originals(target.name)
             function = target.call(arguments, originals, context)
-            work = Work(function, target.is_async, target.timeout, target.name, originals)
+            work = Work(function, target.is_async, target.timeout, target.name, originals, target.near)
             ticket = session.begin(
                 "step", target.name, identity, None, self._origin, shown=shown, version=version
             )

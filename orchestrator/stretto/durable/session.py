@@ -1,7 +1,7 @@
 """One execution of a function: it carries the calls to the worker, and hands out their outcomes one at a time.
 
-A call is written once, as a generator that yields its `Ticket` whenever it must wait for an order. `run` waits in
-the calling thread, and `run_async` on an event loop.
+A call is written once, as a generator that yields its `Ticket` whenever it must wait for an order. `caller.py`
+waits for that, in the calling thread or on an event loop.
 """
 
 import asyncio
@@ -9,15 +9,15 @@ import collections
 import contextlib
 import contextvars
 import hashlib
-import itertools
 import threading
-from collections.abc import Callable, Coroutine, Generator, Iterator
+from collections.abc import Callable, Coroutine, Generator, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from stretto.definitions.python import workflow_functions
 from stretto.durable import branches, failures, hooks
 from stretto.durable.branches import Branch, Tree
-from stretto.durable.protocol import Call, Host, Kind, Message, Order, Rest, Suspended
+from stretto.durable.causes import Causes
+from stretto.durable.protocol import EFFECTS, Call, Host, Kind, Message, Order, Rest, Suspended
 from stretto.durable.rest import Watcher
 from stretto.errors import Cancelled
 from stretto_memory.artifacts import Artifact
@@ -25,7 +25,6 @@ from stretto_memory.artifacts import Artifact
 T = TypeVar("T")
 
 FIRST_LOOK, LAST_LOOK = 0.0002, 0.02  # seconds between looks at a function that is busy
-_EFFECTS = ("step", "run", "map", "start")
 
 
 class Origin(NamedTuple):
@@ -57,14 +56,12 @@ class Session:
         self.tree = Tree(function.__module__.partition(".")[0], function in workflow_functions)
         self._root = self.tree.add(Branch(self.tree, None, ""))
         self._watcher = Watcher(self.tree)
-        self._numbers = itertools.count(1)
         self._lock = threading.RLock()
         self._open: dict[int, Ticket] = {}
         self._outbox: list[Message] = []
         self._in_calls: dict[threading.Thread, Ticket] = {}
         self._nesting: set[str] = set()  # the running steps that have made calls
-        self._raised: list[tuple[int, BaseException]] = []
-        self._handling: list[tuple[str, BaseException]] = []  # the steps that were made while handling errors
+        self._causes = Causes()
         self._turning = threading.Lock()
         self._poked, self._over = threading.Event(), threading.Event()
         self._conductor: threading.Thread | None = None
@@ -76,26 +73,24 @@ class Session:
         """Around the function, in the thread that calls it. `timer` is a durable sleep, for asyncio's own."""
         hooks.install()
         self.tree.timer, self.tree.threads[threading.current_thread()] = timer, self._root
-        token, causes = branches.current.set(self._root), []
+        token, ended_by = branches.current.set(self._root), None
         try:
             yield self
         except BaseException as error:
-            causes = failures.causes(error)
+            ended_by = error
             raise
         finally:
             branches.current.reset(token)
             if self._used:
-                self._leave({id(each) for each in causes})
+                self._leave(ended_by)
             self._obey(Order("over"))
             self.tree.timer = None
 
-    def _leave(self, causes: set[int]) -> None:
-        failed = [number for number, error in self._raised if id(error) in causes]
-        undone = [name for name, error in self._handling if id(error) in causes]
+    def _leave(self, error: BaseException | None) -> None:
         self.tree.threads.pop(threading.current_thread(), None)
         self.tree.remove(self._root)
         self._holds.discard(self._root)
-        self.post("leave", failed, undone, poke=False)
+        self.post("leave", *self._causes.of(error), poke=False)
         with self._turning:
             self._turn()
         if not self._over.is_set():
@@ -173,7 +168,8 @@ class Session:
             if branch.lost:
                 branch.lost = False
                 raise Cancelled("another branch came first")
-            ticket, handling = Ticket(next(self._numbers), branch, origin.awaited), branch.error()
+            self.tree.begun += 1
+            ticket = Ticket(self.tree.begun, branch, origin.awaited)
             self._open[ticket.number] = ticket
             self.tree.count_call(branch, 1)
             self._nesting.update(each.step for each in branch.lineage() if each.step)
@@ -181,9 +177,9 @@ class Session:
                 self.tree.threads[ticket.thread] = branch
             else:
                 self.tree.loops[ticket.loop] = threading.current_thread()
-            if handling and kind in _EFFECTS and not branch.step:
-                self._handling.append((name, handling))
-            cleaning = branch.told or handling is not None
+            if kind in EFFECTS and not branch.step:
+                self._causes.made(ticket.number, branch, name)
+            cleaning = branch.told or branch.error() is not None
             call = Call(
                 ticket.number, digest, kind, name, branch.place, branch.step, cleaning=cleaning, **details
             )
@@ -198,15 +194,17 @@ class Session:
             raise
         return ticket.orders.popleft()
 
-    def outcome(self, ticket: Ticket, order: Order, original: Exception | None = None) -> Any:
+    def outcome(
+        self, ticket: Ticket, order: Order, original: Exception | None = None, near: Sequence[Any] = ()
+    ) -> Any:
         """The value, or else the error, which is the same whether or not there is an `original`."""
         if order.verdict == "value":
             return order.found
         if order.verdict == "stop":
             raise Suspended("the function is being put out of memory")
         cancelled = order.verdict == "cancelled"
-        error = Cancelled(order.found) if cancelled else failures.rebuild(order.found, original)
-        self._raised.append((ticket.number, error))
+        error = Cancelled(order.found) if cancelled else failures.rebuild(order.found, original, near)
+        self._causes.raised(ticket.number, ticket.branch, error)
         raise error
 
     def _close(self, ticket: Ticket) -> bool:
@@ -355,41 +353,3 @@ class Session:
                 branch
             ) in tasks:  # by asyncio's own means, which a framework that waits for its tasks knows of
                 branch.cancel_task()
-
-
-def run(session: Session, steps: Steps[T]) -> T:
-    """Carry a call out in this thread."""
-    try:
-        while True:
-            session.wait(next(steps))
-    except StopIteration as done:
-        result: T = done.value
-        return result
-
-
-async def run_async(session: Session, steps: Steps[T]) -> T:
-    """Carry a call out on an event loop, which nothing here blocks."""
-    loop = asyncio.get_running_loop()
-    try:
-        ticket = next(steps)
-        while True:
-            woken = asyncio.Event()
-            ticket.wake = _waker(loop, woken)
-            try:
-                if not ticket.orders:
-                    session.poke()
-                    await woken.wait()
-            except BaseException as error:
-                steps.throw(error)
-            ticket = next(steps)
-    except StopIteration as done:
-        result: T = done.value
-        return result
-
-
-def _waker(loop: asyncio.AbstractEventLoop, woken: asyncio.Event) -> Callable[[], None]:
-    def wake() -> None:
-        with contextlib.suppress(RuntimeError):  # its loop has closed
-            loop.call_soon_threadsafe(woken.set)
-
-    return wake

@@ -124,6 +124,10 @@ class StepFunction:
 
         return call
 
+    @property
+    def near(self) -> list[Any]:
+        return list(_held_by(self._inner, ()))
+
     def typed(self, result: Any) -> Any:
         """As its annotated type. With none, it may be of the classes that the function's module has."""
         if self.returns is not Any or type(result) in SCALARS:

@@ -5,7 +5,7 @@ import contextlib
 import contextvars
 import inspect
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -42,7 +42,7 @@ async def _awaited(awaitable: Awaitable[T]) -> T:
 
 
 class Work:
-    """One try. `function` is called with the call's key."""
+    """One try. `function` is called with the call's key. `near` is what its closure holds."""
 
     def __init__(
         self,
@@ -51,9 +51,10 @@ class Work:
         timeout: float | None,
         name: str,
         originals: Originals,
+        near: Sequence[Any],
     ) -> None:
         self._function, self._is_async, self._timeout, self._name = function, is_async, timeout, name
-        self._originals = originals
+        self._originals, self._near = originals, near
         self._error: Exception | None = None
         self._exit: BaseException | None = None  # such as SystemExit, which is no outcome
 
@@ -67,7 +68,7 @@ class Work:
             self._originals.change(order.changes)
         if self._exit:
             raise self._exit
-        return session.outcome(ticket, order, self._error)
+        return session.outcome(ticket, order, self._error, self._near)
 
     def _launch(self, session: Session, ticket: Ticket, key: str) -> None:
         branch = ticket.inner = session.tree.add(Branch(session.tree, ticket.branch, key, key))

@@ -445,27 +445,63 @@ def test_a_timeout_is_a_cancel_to_the_function(client, effects):
     assert effects.all() == ["released"]
 
 
-@stretto.workflow(retries=2)
-def book(context: Context, effects: Effects) -> str:
+@stretto.workflow(retries=1)
+async def book(context: AsyncContext, effects: Effects, how: str) -> str:
     def charge() -> None:
         raise ConnectionError("try again")
 
-    context.step(note)(effects, "reserve")
-    try:
-        context.step(charge)()
-    except ConnectionError:
-        context.step(note)(effects, "release")
-        raise
+    async def hold():
+        try:
+            await context.wait("never")
+        finally:
+            await do(effects, "release")
+
+    do = context.step(note)
+    await do(effects, "reserve")
+    if how == "except":
+        try:
+            await context.step(charge)()
+        except ConnectionError:
+            await do(effects, "release")
+            raise
+    elif how == "afterwards":
+        [error] = await asyncio.gather(context.step(charge)(), return_exceptions=True)
+        await asyncio.gather(do(effects, "release"))
+        raise error
+    else:
+        await context.first(hold=hold, charge=context.step(charge))
     return "booked"
 
 
-def test_a_function_that_has_compensated_is_not_retried(client, effects):
-    run = client.submit(book, {"effects": effects})
+@pytest.mark.parametrize("how", ["except", "afterwards", "beside"])
+def test_a_function_that_has_compensated_is_not_retried(client, effects, how):
+    run = client.submit(book, {"effects": effects, "how": how})
     with pytest.raises(RunFailed, match="try again"):
         run.result(60)
     assert (effects.all(), run.tasks()["main"].attempts) == (["reserve", "release"], 1)
     with pytest.raises(StrettoError, match="force"):
         run.resume()
+
+
+@stretto.workflow
+def own_class(context: Context) -> str:
+    class Declined(Exception):
+        pass
+
+    def charge() -> None:
+        raise Declined
+
+    context.step(time.sleep)(0.05)
+    time.sleep(0.1)  # so that other runs define their classes meanwhile
+    try:
+        context.step(charge)()
+    except Declined:
+        context.sleep(0.05)
+    return "caught"
+
+
+def test_an_error_of_a_class_that_the_function_defines_is_caught(client):
+    assert [run.result(60) for run in [client.submit(own_class) for _ in range(3)]] == ["caught"] * 3
 
 
 @stretto.workflow

@@ -12,7 +12,7 @@ from typing import Any
 from stretto import limits
 from stretto.definitions.code import CodeTask
 from stretto.durable import failures
-from stretto.durable.protocol import Call, Message, Order, Rest
+from stretto.durable.protocol import EFFECTS, Call, Message, Order, Rest
 from stretto.errors import Cancelled, DefinitionError, FatalError, PrivacyError
 from stretto_drivers.errors import Aborted
 from stretto_memory.errors import LimitExceeded
@@ -28,8 +28,6 @@ from stretto_workers.step.step import Step
 
 LOOK_AGAIN = 0.25  # seconds, while the function holds its slot
 DRAIN = 30  # seconds that steps in flight get to reach the journal, once their function has ended
-
-_EFFECTS = ("step", "run", "map", "start")
 
 
 class Fits(Pause):
@@ -141,7 +139,7 @@ class Calls:
             self._order(Order("passed", call.number))
         elif opened.entry.ended is None:
             self._unstarted[opened] = None
-        if self._told and call.cleaning and call.kind in _EFFECTS and not call.parent:
+        if self._told and call.cleaning and call.kind in EFFECTS and not call.parent:
             self._stopping.undone.append(call.name)
 
     def on_finish(self, number: int, value: bytes | None, error: Any, changes: bytes | None) -> None:
