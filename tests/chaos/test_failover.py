@@ -1,6 +1,6 @@
 import pytest
 
-from stretto import RunFailed
+from stretto import ClusterError, RunFailed
 from tests.chaos.failover import WAYS, run_failovers
 
 pytestmark = pytest.mark.chaos
@@ -19,6 +19,7 @@ def test_nothing_acknowledged_is_lost_in_cluster_mode_as_the_slot_moves_and_its_
 
 
 def test_with_no_wait_for_replicas_a_failover_loses_what_was_acknowledged(tmp_path):
-    # A step may also find that its parent's committed output has gone.
-    with pytest.raises((AssertionError, RunFailed), match=r"acknowledged was lost|has no output yet"):
+    # A step may also find that its parent's committed output has gone, or any process that Redis has gone back.
+    says = r"acknowledged was lost|has no output yet|gone back in time"
+    with pytest.raises((AssertionError, RunFailed, ClusterError), match=says):
         run_failovers(tmp_path, failovers=1, seed=1, replicas=0)

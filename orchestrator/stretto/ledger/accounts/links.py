@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from stretto.ledger.accounts.load import Load
 from stretto.ledger.accounts.tenants import TenantStore, digest_of, name_of
 from stretto.ledger.catalog.belongings import Owner
 from stretto.ledger.connection.connection import Connection
@@ -36,6 +37,7 @@ class Links:
     def add(self, token: str, link: Link, key: str, seconds: int, budget: Mapping[str, str]) -> None:
         """`key` is the one that makes it. A `budget`, from `budget_meta`, opens its runs' purse."""
         stored = msgspec.json.encode(msgspec.structs.replace(link, maker=digest_of(key)))
+        Load(self._connection).admit(len(stored))
         purse, lasts = keys.PURSE + name_of(token), 1000 * (seconds + _FUNDS_OUTLAST)
 
         def write(redis: Any) -> None:
@@ -58,6 +60,7 @@ class Links:
 
     def revoke(self, token: str) -> None:
         self._connection.confirmed(lambda redis: redis.delete(keys.LINK + digest_of(token)))
+        self._tenants.note_revocation()
 
     def erase(self, wanted: Owner) -> int:
         """Revoke those that match, and say how many."""
@@ -73,4 +76,5 @@ class Links:
         }
         if matching := [key for key, link in links.items() if wanted.matches(link.tenant, link.tags)]:
             self._connection.confirmed(lambda redis: redis.delete(*matching))
+            self._tenants.note_revocation()
         return len(matching)

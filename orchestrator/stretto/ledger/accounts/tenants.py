@@ -72,6 +72,11 @@ class TenantStore:
     def add_key(self, tenant: str, key: str) -> None:
         self._set_keys({digest_of(key): tenant})
 
+    def note_revocation(self) -> None:
+        """Of a link. It counts as a change of keys, so that no backup brings it back."""
+        if self._connection.do(lambda redis: redis.exists(keys.API_KEYS)):
+            self._set_keys({})
+
     def _set_keys(self, owners: dict[str, str]) -> None:
         self._connection.move("set_keys", Result, {"keys": owners})
         try:  # a key can be revoked from anywhere, whatever state the blob store is in

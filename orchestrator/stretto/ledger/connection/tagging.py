@@ -22,4 +22,5 @@ class TaggingPacker:
             else each
             for each in arguments
         )
-        return [hiredis.pack_command((*command.split(), *tagged))]
+        words: Any = (*command.split(), *tagged)
+        return [hiredis.pack_command(words)]

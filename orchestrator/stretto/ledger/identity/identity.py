@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from operator import methodcaller
 from typing import IO, Any, Literal, NamedTuple
 
 import msgspec
@@ -18,7 +19,7 @@ from stretto.errors import ClusterError
 from stretto.ledger.archive.superseded import take_from_archive
 from stretto.ledger.connection.connection import Connection, ShutError
 from stretto.ledger.connection.replication import Send
-from stretto.ledger.formats import formats, upgrade
+from stretto.ledger.formats import formats, steps, upgrade
 from stretto.ledger.identity.marks import BlobMarks, Marks, Notes
 from stretto.ledger.protocol import Result
 from stretto.ledger.schema import keys
@@ -211,6 +212,9 @@ class Identity:
             formats.adopt(self._connection)
         upgrade.upgrade(self._connection, Codec(self._blobs))  # the backup may be an earlier version's
         ended, notes = take_from_archive(self._connection, self._blobs), Notes(self._blobs, cluster)
+        if notes.progress("keys") > stored.progress:  # any link may have been revoked since
+            for page in steps.names(self._connection, keys.LINK):
+                self._connection.confirmed(methodcaller("unlink", *(keys.LINK + name for name in page)))
         request = {"fields": marks | {"id": cluster}, "known": notes.progress(), "revoked": notes.revoked()}
         return Restored(self._connection.move("accept", _Accepted, request).revoked, ended)
 

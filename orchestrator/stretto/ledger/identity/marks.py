@@ -78,12 +78,13 @@ class Notes:
         names = (key.split("/") for key in self._blobs.list(self._folder))
         return sorted((int(progress), kind) for *_, progress, kind in names)
 
-    def progress(self) -> int:
-        return max(self._read(), default=(0, ""))[0]
+    def progress(self, kind: str | None = None) -> int:
+        """That of the latest note, or of the latest of one kind."""
+        return max((progress for progress, of in self._read() if kind in (None, of)), default=0)
 
     def revoked(self) -> list[str] | None:
         """The digests of the API keys that have been revoked. None if no key has been made."""
-        if not (latest := max((progress for progress, kind in self._read() if kind == "keys"), default=0)):
+        if not (latest := self.progress("keys")):
             return None
         with self._blobs.open(f"{self._folder}/{latest}/keys") as stream:
             return stream.read().decode().split()

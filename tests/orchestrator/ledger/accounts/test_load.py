@@ -4,6 +4,7 @@ import pytest
 
 from stretto import Overloaded, SignalTask, StrettoError, Workflow
 from stretto.graph.catalogue import WorkerInfo
+from stretto.ledger.accounts.links import Link
 from stretto.ledger.protocol import Attempt
 from stretto.ledger.schema import keys
 from tests.support.archive import archive_all
@@ -124,6 +125,8 @@ def test_a_crowded_redis_refuses_the_heavy_and_a_nearly_full_one_everyone(bare, 
     assert not bare.services.blobs.list("runs"), "a refused run's upload was left"
     with pytest.raises(Overloaded):
         listening.signal("news", "x" * 60_000)
+    with pytest.raises(Overloaded):
+        ledger.links.add("token", Link("heavy", "w", "chat", {"text": "x" * 60_000}, {}), "key", 60, {})
     listening.signal("news", "short")
     client.submit(ONE, tenant="light")
     client.submit(ONE)

@@ -21,6 +21,7 @@ from stretto.cluster.local import LocalCluster
 from stretto.cluster.pools import module_command
 from stretto.cluster.redis_server import free_port
 from stretto.config import Config
+from stretto.ledger.accounts.links import Link
 from stretto.services import Services
 from stretto_drivers.errors import ConfigError
 from tests.promises.stored import restore
@@ -190,6 +191,21 @@ def test_after_a_restore_all_stay_shut_and_then_a_revoked_key_stays_revoked(new_
     assert "gone back in time" in refusal(cluster)
     assert "1 key(s)" in command(cluster, "restore").stdout
     assert (status(kept), status(revoked)) == (200, 401)
+
+
+def test_no_backup_brings_a_revoked_link_back(new_cluster):
+    cluster = new_cluster()
+    ledger, key = cluster.services.ledger, cluster.client.tenants.create_key("acme")
+    ledger.links.add("token", Link("acme", "asks", "chat", {}, {}), key, 600, {})
+    assert ledger.links.find("token")
+    back_up(cluster)
+    ledger.links.revoke("token")
+    come_back(cluster)
+    with pytest.raises(ClusterError, match="gone back in time"):
+        ledger.links.find("token")
+    with closing(Services(cluster.config, 5)) as operators:
+        operators.ledger.identity.restore(operators.vector_marks(), False)
+    assert ledger.links.find("token") is None and ledger.tenants.tenant_of(key) == "acme"
 
 
 def test_a_worker_that_outlives_a_restore_pays_for_nothing_until_it_is_accepted(new_cluster, tmp_path):
