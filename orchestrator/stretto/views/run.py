@@ -264,11 +264,12 @@ class View:
         if self.viewer.role == "tenant":
             return event
         if event.type == "answer":
-            data["to"] = self._audience(entry.path, data["id"], data.get("to"))
-            if not self._is_asked(data["id"], data["to"], private):
+            said = event.data
+            said["to"] = self._audience(entry.path, said["id"], said.get("to"))
+            if not self._is_asked(said["id"], said["to"], private):
                 return replace(event, type="released", task=None, data={})
-        said = self._said(event)
-        return None if said is None else replace(event, task=None, data=said)
+        told = self._said(event)
+        return None if told is None else replace(event, task=None, data=told)
 
     def _said(self, event: Event) -> dict[str, Any] | None:
         """A visitor sees what is said, and nothing of how the run works or why it failed."""
