@@ -10,6 +10,13 @@ import msgspec
 from stretto.experiments.definitions import NEW, OLD, Setup
 from stretto.experiments.statistics import estimate
 
+UNJUDGED = "Unjudged"
+# The errors that are no fault of the version, so the case has no score.
+_UNSCORED = {
+    "LeftRecord": "needed an effect or an answer that is not recorded",
+    UNJUDGED: "got no verdict from the judge",
+}
+
 
 class Trial(msgspec.Struct, omit_defaults=True):
     """One run of one version on one case. It holds none of the case's data, so erasing that run is enough."""
@@ -19,11 +26,6 @@ class Trial(msgspec.Struct, omit_defaults=True):
     score: float | None = None
     error: str | None = None  # its kind, if the run failed
     differing: int = 0  # how many of the recorded decisions it made otherwise
-
-    @property
-    def left(self) -> bool:
-        """It needed an effect, an answer or a signal that the record lacks."""
-        return self.error == "LeftRecord"
 
 
 class Outcome(msgspec.Struct, omit_defaults=True):
@@ -76,11 +78,10 @@ class Report(msgspec.Struct, frozen=True):
             low, high = self.interval
             lines.append(f"  difference: {self.difference:+.3g} (95% interval {low:+.3g} to {high:+.3g})")
         kinds = [set(case.errors.values()) for case in self.cases]
-        if left := sum("LeftRecord" in each for each in kinds):
-            lines.append(
-                f"  {left:,} cases have no score, as they needed an effect or an answer that is not recorded"
-            )
-        if failed := sum(bool(each - {"LeftRecord"}) for each in kinds):
+        for kind, why in _UNSCORED.items():
+            if count := sum(kind in each for each in kinds):
+                lines.append(f"  {count:,} cases have no score, as they {why}")
+        if failed := sum(bool(each - _UNSCORED.keys()) for each in kinds):
             lines.append(f"  {failed:,} cases have a run that failed, which gets the lowest score")
         return "\n".join(lines)
 
@@ -117,10 +118,10 @@ def _case(setup: Setup, outcome: Outcome, lowest: float) -> Case:
     scores = {
         name: fmean(lowest if each.score is None else each.score for each in some)
         for name, some in trials.items()
-        if setup.scored and not any(each.left for each in some)
+        if setup.scored and not any(each.error in _UNSCORED for each in some)
     }
     shares = {
-        name: max(some[0].differing, bool(some[0].error)) / max(outcome.decisions, 1)
+        name: max(some[0].differing, some[0].error not in (None, UNJUDGED)) / max(outcome.decisions, 1)
         for name, some in trials.items()
         if outcome.source
     }

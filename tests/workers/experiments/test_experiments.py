@@ -290,3 +290,14 @@ def test_a_conversations_turn_replays_and_private_data_leaves_only_when_asked_fo
     assert not case.exists()
     run.export(case, private=True)
     assert replay(case, loading) == "marker"
+
+
+def test_an_output_that_the_judge_makes_nothing_of_stops_no_other(client, provider):
+    def answer(request):
+        if "odd" in json.dumps(request.json["messages"]):
+            return "?"
+        return structured({"reason": "", "meets": True})(request) if "Criterion" in request.prompt else "fine"
+
+    provider.on("default", answer)
+    report = client.evaluate(CAREFUL, [{"input": "odd"}, {"input": "even"}], score=Judge("Good."))
+    assert (report.scores, [case.errors for case in report.cases]) == ({"new": 1}, [{"new": "Unjudged"}, {}])

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -12,7 +12,7 @@ from stretto.definitions.base import Structure
 from stretto.errors import BudgetExceeded, FatalError, RunNotFound
 from stretto.experiments.definitions import NEW, OLD, CaseTask, LookTask, Setup, arguments_for
 from stretto.experiments.plan import EXPERIMENT_TAG, Asked, Plan
-from stretto.experiments.report import Outcome, Trial, summarise
+from stretto.experiments.report import UNJUDGED, Outcome, Trial, summarise
 from stretto.graph.compile import graph_of
 from stretto.ledger.catalog.belongings import Owner
 from stretto.ledger.runs.reads import tags_of
@@ -23,6 +23,8 @@ from stretto_workers.step.pauses import Child, Pause
 from stretto_workers.step.record import settled
 from stretto_workers.step.registry import executes
 from stretto_workers.step.step import Step
+
+_STOPS = (BudgetExceeded.__name__, "RunCancelled")  # these say nothing of a version
 
 
 @functools.lru_cache(32)
@@ -132,9 +134,14 @@ class _Case:
                 given = {"output": result.value, "row": row.value, "criterion": setup.criterion}
                 child = Child(_structure(setup.scorer), given, private=result.private or row.private)
                 scoring[self._start(f"score {trial.run}", child, None)] = trial
-        self._await(scoring, must_succeed=True)
+        judged = setup.criterion is not None
+        # One output that a judge refuses or makes nothing of must not stop the rest. Any other fault needs mending.
+        self._await(scoring, outcomes=("OutputError", "ProviderError", "TooLong") if judged else ())
         for run_id, trial in scoring.items():
-            trial.score = _number(self._result(run_id), judged=setup.criterion is not None)
+            if isinstance(found := self._result(run_id), Failure):
+                trial.error = UNJUDGED
+            else:
+                trial.score = _number(found.value["meets"] if judged else found.value)
             outcome.judging += self._dollars(run_id)
         return outcome
 
@@ -154,14 +161,14 @@ class _Case:
         """The journal has this key once the run has been set going since the experiment was last resumed."""
         return f"going {run_id} {self._step.scope.revivals}"
 
-    def _await(self, run_ids: Iterable[str], must_succeed: bool = False) -> None:
-        """One that was stopped by the budget or a cancel has no outcome. It goes on when the experiment does."""
+    def _await(self, run_ids: Iterable[str], outcomes: Collection[str] | None = None) -> None:
+        """`outcomes` are the errors that count as one. A run with any other goes on when the experiment does."""
         step, ledger, unfinished = self._step, self._step.services.ledger, []
         for run_id in run_ids:
             status = self._runs.brief(run_id)["status"]
             error = self._result(run_id) if status in ("failed", "cancelled") else None
             if isinstance(error, Failure) and (
-                must_succeed or error.kind in (BudgetExceeded.__name__, "RunCancelled")
+                error.kind in _STOPS if outcomes is None else error.kind not in outcomes
             ):
                 if step.journal.get(self._life(run_id)):
                     kind = BudgetExceeded if error.kind == BudgetExceeded.__name__ else FatalError
@@ -204,9 +211,7 @@ def _plain(value: Any) -> Any:
         return text
 
 
-def _number(result: Marked | Failure, judged: bool) -> float:
-    assert isinstance(result, Marked)
-    value = result.value["meets"] if judged else result.value
+def _number(value: Any) -> float:
     if not isinstance(value, int | float) or not math.isfinite(value):
         raise FatalError(
             f"the `score` function gave a {type(value).__name__}. It must give a finite number or a bool."
