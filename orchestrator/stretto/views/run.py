@@ -223,17 +223,13 @@ class View:
 
     def _audience(self, path: str, question_id: str, stored: str | None) -> approvals.Audience:
         """Format 2 stored none, so a task that asks a person is asked for its own."""
-        if stored == "visitor" or approvals.is_approval(question_id):
+        if stored == "visitor" or approvals.is_approval(question_id) or self.viewer.role != "visitor":
             return "visitor" if stored == "visitor" else "staff"
         scope, task_id = paths.split(path)
         task = self._runs.graph(self.id, self._runs.scopes(self.id, [scope])[scope].graph).nodes[task_id].task
-        return (
-            task.to
-            if isinstance(task, UserInputTask)
-            else "visitor"
-            if isinstance(task, ChatbotTask | PasswordInputTask)
-            else "staff"
-        )
+        if isinstance(task, UserInputTask):
+            return task.to or "visitor"
+        return "visitor" if isinstance(task, ChatbotTask | PasswordInputTask) else "staff"
 
     def _is_asked(self, question_id: str, audience: str | None, private: bool) -> bool:
         if self.viewer.role != "visitor":
