@@ -38,6 +38,7 @@ def spin(seconds):
 
 @contextlib.contextmanager
 def new_cluster(synced=True, **settings):
+    settings["persistence"] = "aof" if synced else "none"
     with tempfile.TemporaryDirectory() as home, Cluster(home, **settings) as cluster:
         if not synced:
             cluster.redis.config_set("appendonly", "no")

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from stretto import ClusterError, File, MapTask, RunFailed, RunNotFound, UserInputTask, Workflow
+from stretto import File, MapTask, Overloaded, RunFailed, RunNotFound, UserInputTask, Workflow
 from stretto.ledger.schema import keys
 from tests.support.cluster import until
 from tests.support.functions import executions, kill_worker, step, tally
@@ -206,7 +206,7 @@ def test_a_full_redis_refuses_new_runs_keeps_a_finished_result_and_still_expires
     old.result(60)
     cluster.redis.config_set("maxmemory", 1)
     (tmp_path / "go").touch()
-    with pytest.raises(ClusterError, match="out of memory"):
+    with pytest.raises(Overloaded, match="out of memory"):
         cluster.client.submit(Workflow("new", [step("a")]))
     until(lambda: not cluster.redis.exists(keys.run(old.id)), 15)
     cluster.redis.config_set("maxmemory", 0)
