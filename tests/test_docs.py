@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 
 import stretto
+import stretto.tools
 from stretto.cli import stretto as command_line
 from stretto.cluster.redis_server import free_port
 from stretto.config import Config, load_config
-from stretto.definitions.base import Task, Tool, types_of
+from stretto.definitions.base import Task, types_of
 from stretto.graph.prepare import prepare
 from stretto.testing import ScriptedModel, call
 from stretto_drivers.model import ModelConfig
@@ -77,9 +78,7 @@ def test_the_references_name_every_task_tool_key_and_command():
     assert {word for tag, kind in tasks.items() for word in (tag, *kind.__struct_fields__)} <= words_in(
         "tasks.md"
     )
-    assert {kind.__name__ for kind in types_of(Tool).values()} <= words_in(
-        "tools.md", "media.md", "agents.md", "code.md"
-    )
+    assert set(stretto.tools.__all__) <= words_in("tools.md", "media.md", "agents.md", "code.md")
     assert {*Config.__struct_fields__, *ModelConfig.__struct_fields__} <= words_in("configuration.md")
     assert set(command_line.commands) <= words_in("cli.md")
 

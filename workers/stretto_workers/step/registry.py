@@ -1,6 +1,8 @@
 """Which function executes which type of task or tool."""
 
+import functools
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -38,5 +40,13 @@ def executor_of(wanted: type[Definition]) -> Callable[..., Any]:
             for module in on_demand.get(kind.__module__, ()):
                 importlib.import_module(module)
         if kind in _executors:
-            return _executors[kind]
+            return _whole(_executors[kind])
     raise DefinitionError(f"this worker cannot execute a {wanted.__name__}. Add its module to `imports`.")
+
+
+@functools.cache
+def _whole(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Waits if another thread is still importing its module, which may define what it calls further down."""
+    if function.__module__ in sys.modules:
+        importlib.import_module(function.__module__)
+    return function
