@@ -15,6 +15,7 @@ from stretto import (
     CodeExecutionTask,
     Flow,
     FunctionTool,
+    PromptTask,
     SignalTask,
     SleepTask,
     TaskGroup,
@@ -105,6 +106,16 @@ STRUCTURES = [
     ),
     Agent("guide", model="support", on_busy="steer"),
     Agent("writer", model="support", tools=[WorkspaceTool(shell=False)]),
+    Workflow(
+        "study",
+        [
+            TaskGroup(
+                "inside",
+                [PromptTask("write", "Write.", model="support", tools=[WorkspaceTool(shell=False)])],
+                private=True,
+            )
+        ],
+    ),
     quote,
     count_up,
     Workflow("echo", [CodeExecutionTask("give", give, args={"value": "{{ inputs.value }}"})]),

@@ -129,9 +129,10 @@ class View:
 
     def workspace(self, path: str = "") -> dict[str, Artifact]:
         """The files that a step works on, or with no `path` the run, by their paths. None that are private."""
-        if path and self.withholds(path):
-            return {}
         files = read_workspace(self._services, self.id, path or None)
+        # Steps inside a private container may share it, and leave no mark on it.
+        if files and any(map(self.withholds, self._scopes or self._runs.scopes(self.id))):
+            return {}
         return {name: file for name, file in files.items() if not file.private}
 
     def message(self) -> str | None:

@@ -375,6 +375,10 @@ def test_a_workspace_is_served_and_a_visitor_gets_only_the_files_that_the_reply_
     path = f"/runs/{call('GET', '/runs').json()[0]['id']}/workspace"
     assert call("GET", path).json().keys() == {"out/a.txt", "notes.txt"}
     assert call("GET", f"{path}/out/a.txt").text == "out/a.txt"
+    assert call("GET", f"{path}?task=no/such").status_code == 422
+
+    private = start(call, "study", 60)
+    assert private["status"] == "succeeded" and call("GET", f"/runs/{private['id']}/workspace").json() == {}
 
 
 def test_a_chat_outlasts_max_steps_while_someone_answers(call):

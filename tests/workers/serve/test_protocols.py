@@ -381,3 +381,27 @@ def test_only_listed_sites_may_call_and_only_the_visitors_routes(server, key):
     assert not allowed("https://other.example", "/ag-ui/support")
     refused = server.call("wrong", "POST", "/chat/support/stop", headers={"Origin": SHOP})
     assert (refused.status_code, refused.headers["access-control-allow-origin"]) == (401, SHOP)
+
+
+def test_a_malformed_request_is_refused_and_starts_nothing(server, key, tenant):
+    sound = {"threadId": "t", "runId": "r", "messages": [{"id": "m", "role": "user", "content": "Hi"}]}
+    picture = {"type": "image", "source": {"type": "url", "value": "https://shop.example/a.png"}}
+    for change in (
+        {"threadId": ""},
+        {"threadId": "\x00" * 300},
+        {"messages": []},
+        {"messages": [{"id": "m", "role": "user", "content": [picture]}]},
+        {"forwardedProps": ["inputs"]},
+        {"forwardedProps": {"tags": {"=": ""}}},
+        {"resume": [{"interruptId": "a1", "status": "resolved", "payload": "yes"}]},
+        {"resume": [{"interruptId": "a1", "status": "cancelled"}]},
+    ):
+        assert server.call(key, "POST", "/ag-ui/support", sound | change).status_code in (409, 422), change
+    for path, body in (
+        ("/v1/responses", {"model": "support", "input": [{"type": 1}]}),
+        ("/v1/responses", {"model": "desk", "input": "Hi", "user": " "}),
+        ("/v1/chat/completions", {"model": "desk", "messages": HELLO, "user": ["u"]}),
+        ("/mcp", {"jsonrpc": "2.0", "id": 1}),
+    ):
+        assert server.call(key, "POST", path, body).is_client_error, body
+    assert tenant.runs() == []

@@ -51,6 +51,8 @@ async def run_agent(
     thread = (
         Thread.of(visitor) if visitor else Thread(caller, structure, given.thread_id, own.inputs, own.tags)
     )
+    if not thread.conversation.strip():
+        raise HTTPException(422, "`threadId` is empty. Name the conversation.")
     caller.hold_stream()
     runs, writer = await run_in_threadpool(_begin, thread, given), Writer(given)
     return EventStream(caller, _events(thread, runs, writer), writer.error)
