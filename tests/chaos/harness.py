@@ -120,9 +120,12 @@ class _Progress:
 
     def __init__(self, run, patience, cluster):
         self.run, self.patience, self.cluster = run, patience, cluster
-        self.succeeded, self.deadline = 0, time.monotonic() + patience
+        self.succeeded, self.deadline, self.queued = 0, time.monotonic() + patience, False
 
-    def goes_on(self):
+    def goes_on(self, status):
+        if self.queued and status != "queued":  # the time that it spent behind others does not count
+            self.deadline = time.monotonic() + self.patience
+        self.queued = status == "queued"
         if time.monotonic() < self.deadline:
             return True
         before, self.succeeded = (
@@ -130,7 +133,7 @@ class _Progress:
             sum(t.state == "succeeded" for t in self.run.tasks().values()),
         )
         self.deadline = time.monotonic() + self.patience
-        return self.succeeded > before or (self.run.status() == "queued" and self._is_behind_others())
+        return self.succeeded > before or (self.queued and self._is_behind_others())
 
     def _is_behind_others(self):
         """Those have a patience of their own. A lock whose holder has ended is stranded."""
@@ -139,7 +142,7 @@ class _Progress:
         locked_out = any(
             each.run != run.id and client.get(each.run).status() in LIVE_STATUSES for each in holders
         )
-        return locked_out or client.tenants.get("capped").working_runs
+        return locked_out or client.tenants.get("capped").working_runs or run.status() != "queued"
 
 
 def _submit(cluster, workflow, seed_token, party):
@@ -179,7 +182,7 @@ def _tend(going, cluster, people):
         if status == "waiting":
             people.serve(run)
         if status in LIVE_STATUSES:
-            assert progress.goes_on(), f"run {run.id} never finished: {_unfinished(run)}"
+            assert progress.goes_on(status), f"run {run.id} never finished: {_unfinished(run)}"
             continue
         assert tokens(run.result()) == expected, f"run {run.id} gave a wrong answer"
         _check_unless_archived(cluster, run)
