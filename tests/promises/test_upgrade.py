@@ -3,6 +3,7 @@
 import itertools
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from stretto import ClusterError
@@ -55,3 +56,16 @@ def test_an_interrupted_upgrade_goes_on_and_leaves_the_old_version_nothing_to_fi
     new = HandRun(ledger, workflow("a", "b", timeout=60))
     new.claim("a")
     assert old.redis.keys("stretto:*") == [b"stretto:format"] and old.redis.get("stretto:format") == b"3"
+
+
+def test_a_step_that_format_2_held_for_its_turn_names_its_new_key(new_cluster):
+    cluster = new_cluster()
+    ledger = cluster.services.ledger
+    *_, run = (HandRun(ledger, workflow("a"), meta={"tenant": "acme"}) for _ in range(4))
+    rows = keys.run(run.id, keys.Part.STEPS)
+    row = msgspec.msgpack.decode(cluster.redis.hget(rows, "a"))
+    cluster.redis.hset(rows, "a", msgspec.msgpack.encode(row | {"held": "stretto:held:code.turns acme"}))
+    cluster.redis.set(keys.FORMAT, 2)
+    ledger.upgrade()
+    ledger.moves.cancel(run.id)
+    assert not cluster.redis.exists(row["held"]), "the cancelled step was left in its tenant's backlog"
