@@ -222,7 +222,10 @@ def test_chat_runs_each_turn_for_a_tenant(stretto, cluster):
 def test_doctor_passes_a_sound_cluster_and_names_a_risky_redis(stretto, cluster):
     assert re.search(r"ok +pool prompt +1 worker", stretto("doctor").stdout)
     cluster.redis.config_set("maxmemory-policy", "allkeys-lru")
-    assert "Set `maxmemory-policy noeviction`" in stretto("doctor", code=1).stdout
+    try:
+        assert "Set `maxmemory-policy noeviction`" in stretto("doctor", code=1).stdout
+    finally:  # or no later worker would start
+        cluster.redis.config_set("maxmemory-policy", "noeviction")
 
 
 def test_up_runs_redis_the_pools_flower_and_the_server_until_it_is_stopped(stretto, cluster, tmp_path):
