@@ -16,7 +16,8 @@ from stretto_memory.errors import LimitExceeded, NeedsOcr, Unreadable
 from stretto_memory.loaders import formats, ocr, pages, texts
 from stretto_memory.loaders.documents import Document, Part
 
-_LOGO_PIXELS = 300_000  # a smaller picture inside a document is a logo or an icon
+_LOGO_PIXELS = 300_000  # a smaller picture inside a document is no scan
+_ICON_PIXELS = 50_000  # a smaller one is not worth a warning
 _CAPTION = 500  # characters. A document with no more text than this is there for its pictures.
 _PLACEHOLDER = re.compile(r"!\[[^]]*\]\([^)]*\)")  # of a picture, in Markdown
 _MAX_DEPTH = 10  # of mails attached to mails
@@ -49,7 +50,7 @@ def _read(data: bytes, mime: str, limit: int, depth: int) -> Document:
     if mime in formats.SPREADSHEETS:
         from stretto_memory.loaders import sheets
 
-        return sheets.read(data, mime)
+        return _with_unread(sheets.read(data, mime), len(_pictures_in(data)))
     if mime in formats.PICTURES:
         return _picture(data)
     if mime == formats.EML:
@@ -83,36 +84,41 @@ def _picture(data: bytes) -> Document:
     )
 
 
-def _is_large_picture(data: bytes) -> bool:
+def _pixels(data: bytes) -> int:
     try:
         with Image.open(io.BytesIO(data), formats=pictures.READABLE) as image:
-            return image.width * image.height > _LOGO_PIXELS
+            return image.width * image.height
     except (OSError, ValueError):
-        return False
+        return 0
+
+
+def _pictures_in(data: bytes) -> list[bytes]:
+    """Those of a packed document, but its icons and its preview."""
+    if not data.startswith(b"PK"):
+        return []
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    names = (name for name in archive.namelist() if "thumbnail" not in name.lower())
+    found = (archive.read(name) for name in names if formats.mime_of(name) in formats.PICTURES)
+    return [each for each in found if _pixels(each) > _ICON_PIXELS]
+
+
+def _with_unread(document: Document, count: int) -> Document:
+    note = f"Its pictures ({count}) were not read. {document.warning or ''}".strip()
+    return Document(document.parts, warning=note) if count else document
 
 
 def _with_pictures(document: Document, data: bytes) -> Document:
     """A scan may have been pasted into a document."""
-    if not data.startswith(b"PK"):
-        return document
-    archive = zipfile.ZipFile(io.BytesIO(data))
-    names = [name for name in archive.namelist() if formats.mime_of(name) in formats.PICTURES]
-    if not (large := [name for name in names if _is_large_picture(archive.read(name))]):
-        return document
+    found = _pictures_in(data)
+    large = [each for each in found if _pixels(each) > _LOGO_PIXELS]
     words = _PLACEHOLDER.sub("", document.text).strip()
-    if len(words) > _CAPTION or (words and not ocr.is_installed()):
-        return Document(
-            document.parts,
-            warning=f"Its pictures ({len(large)}) were not read. {document.warning or ''}".strip(),
-        )
+    if not large or len(words) > _CAPTION or (words and not ocr.is_installed()):
+        return _with_unread(document, len(found))
     ocr.check(len(large), "its pictures")
-    frames = (
-        frame
-        for name in large
-        for frame in pictures.frames(io.BytesIO(archive.read(name)), "a picture in it")
-    )
+    frames = (frame for each in large for frame in pictures.frames(io.BytesIO(each), "a picture in it"))
     read = pages.parts_of(list(map(ocr.blocks_in, frames)), headings=False)
-    return Document([*document.parts, *(Part(part.text) for part in read)], warning=document.warning)
+    parts = [*document.parts, *(Part(part.text) for part in read)]
+    return _with_unread(Document(parts, warning=document.warning), len(found) - len(large))
 
 
 def _mail(data: bytes, limit: int, depth: int) -> Document:
@@ -165,7 +171,7 @@ def _detach(message: Message) -> Iterator[tuple[str, str, bytes]]:
         if (
             mime not in formats.PICTURES
             or part.get_content_disposition() == "attachment"
-            or _is_large_picture(content)
+            or _pixels(content) > _LOGO_PIXELS
         ):
             yield " ".join((name or mime).split()), mime, content
     message.set_payload(kept)

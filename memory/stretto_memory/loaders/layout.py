@@ -173,7 +173,7 @@ def _one_column(lines: Sequence[Line]) -> Iterator[Block]:
     done = 0
     for start, end, gutters in _runs(lines, strict=True):
         yield from _paragraphs(lines[done:start])
-        columns = list(pairwise([-1e9, *gutters, 1e9]))
+        columns = list(pairwise([-1e9, *_between_cells(lines[start:end], gutters), 1e9]))
         rows = [
             [text_of([word for word in line if left <= word.x < right]) for left, right in columns]
             for line in lines[start:end]
@@ -181,6 +181,18 @@ def _one_column(lines: Sequence[Line]) -> Iterator[Block]:
         yield Table(rows, lines[start][0].top)
         done = end
     yield from _paragraphs(lines[done:])
+
+
+def _between_cells(lines: Sequence[Line], gutters: Sequence[float]) -> Iterator[float]:
+    """Not those between a name that is set to the left and its figures, which are set to the right."""
+
+    def filled(some: Sequence[Line], left: float, right: float) -> bool:
+        return any(left <= word.x < right for line in some for word in line)
+
+    edges = [-1e9, *gutters, 1e9]
+    for left, gutter, right in zip(edges, gutters, edges[2:], strict=False):
+        if len(gutters) == 1 or filled(lines[1:], left, gutter) or filled(lines[:1], gutter, right):
+            yield gutter
 
 
 def _paragraphs(lines: Sequence[Line]) -> Iterator[Paragraph]:

@@ -13,6 +13,7 @@ _HEADING_CHARS = 150
 _NUMBERED = re.compile(r"\d{1,2}(\.\d{1,2})*\.?\s+(?=[^\W\d][^\W\d]?)")
 _AMOUNT = re.compile(r"^\W*\d|\d[.,]\d|\d\s?%|[$€£¥₹]")
 _YEAR = re.compile(r"(19|20)\d\d")
+_CONTINUED = re.compile(r"\bcont(inued|'?d|\.)", re.IGNORECASE)
 
 
 def parts_of(pages: Sequence[Sequence[Block]], *, headings: bool = True) -> list[Part]:
@@ -21,6 +22,7 @@ def parts_of(pages: Sequence[Sequence[Block]], *, headings: bool = True) -> list
     parts, running = [], None  # the last table, with its header, while it may go on
     for number, blocks in enumerate(pages, 1):
         texts, since = list[str](), 0
+        repeated = set(map(_without_digits, _paragraphs(pages[max(number - 2, 0) : number - 1])))
         for block in blocks:
             if isinstance(block, Table):
                 at_top = (
@@ -31,6 +33,8 @@ def parts_of(pages: Sequence[Sequence[Block]], *, headings: bool = True) -> list
             elif _is_title(block) and (level := levels.get(round(block.size))):
                 texts.append(f"{'#' * level} {' '.join(block.text.split())}")
                 since += len(block.text)
+                if _without_digits(block) not in repeated and not _CONTINUED.search(block.text):
+                    running = None  # a new title starts a new table
             else:
                 texts.append(block.text)
                 since += len(block.text)
@@ -45,11 +49,17 @@ def _with_header(rows: list[list[str]], before: list[list[str]] | None) -> list[
     data = any(is_figure(cell) and not _YEAR.fullmatch(cell) for cell in rows[0])
     if before and len(before[0]) == len(rows[0]) and rows[0] != before[0]:
         last = before[-1]
-        if list(map(is_figure, last)) == list(map(is_figure, rows[0])) or (
-            data and any(map(is_figure, last))
-        ):
+        # Several years and no other figure name columns, unless those columns held years.
+        over_years = [above for above, cell in zip(last, rows[0], strict=True) if _YEAR.fullmatch(cell)]
+        names_years = not data and len(over_years) > 1 and not any(map(_YEAR.fullmatch, over_years))
+        alike = list(map(is_figure, last)) == list(map(is_figure, rows[0]))
+        if (alike and not names_years) or (data and any(map(is_figure, last))):
             return [before[0], *rows]
     return [[""] * len(rows[0]), *rows] if data else rows
+
+
+def _without_digits(paragraph: Paragraph) -> str:
+    return re.sub(r"\d", "", paragraph.text)
 
 
 def _paragraphs(pages: Sequence[Sequence[Block]]) -> Iterator[Paragraph]:

@@ -25,7 +25,7 @@ _UNKNOWN = "\ufffd"
 
 def read(data: bytes) -> Document:
     laid_out: list[list[Block]] = []
-    scans, wanted, figures, damaged = [], [], [], []
+    scans, wanted, figures, damaged, commented = [], [], [], [], []
     with closing(pdfium.PdfDocument(data)) as drawn, pdfplumber.open(io.BytesIO(data)) as parsed:
         if len(parsed.pages) != len(drawn):
             raise Unreadable("the PDF's list of pages is damaged. Print it to a new PDF.")
@@ -42,6 +42,7 @@ def read(data: bytes) -> Document:
             elif covered > _FIGURE and not _has_text_layer(drawn[number - 1]):
                 figures.append(number)
             damaged += [number] if unknown and laid_out[-1] else []
+            commented += [number] if any(map(_is_comment, page.annots)) else []
             page.close()
         if scans or wanted:
             ocr.check(len(scans + wanted), _listed(scans))
@@ -55,6 +56,7 @@ def read(data: bytes) -> Document:
         empty and f"OCR found no text on {_listed(empty)}.",
         figures and f"The pictures on {_listed(figures)} were not read.",
         damaged and f"On {_listed(damaged)}, {_UNKNOWN} stands for characters that the font does not name.",
+        commented and f"The comments on {_listed(commented)} were not read.",
         attached and f"The files that are attached to it ({attached}) were not read.",
     ]
     return Document(pages.parts_of(laid_out), warning=" ".join(str(note) for note in notes if note) or None)
@@ -181,6 +183,13 @@ def _entered(page: Any) -> Iterator[Word]:
         middle = (note["top"] + note["bottom"]) / 2
         if text:
             yield Word(text, note["x0"], note["x1"], middle - 5, middle + 5)
+
+
+def _is_comment(note: dict[str, Any]) -> bool:
+    """A note that opens with a click, or a mark that corrects the text."""
+    kind = getattr(note["data"].get("Subtype"), "name", "")
+    said = _string(note["data"].get("Contents"))
+    return kind == "StrikeOut" or bool(said and kind not in ("FreeText", "Widget", "Link"))
 
 
 def _string(value: Any) -> str:

@@ -119,3 +119,55 @@ def test_a_power_stays_apart_and_type_printed_twice_is_read_once():
         canvas.drawString(72 + canvas.stringWidth("Under 10", "Helvetica", 10), 604, "6")
 
     assert text_of(draw) == "Total\n\nUnder 10^6^"
+
+
+def test_a_table_of_years_does_not_take_the_header_of_the_one_before():
+    prices, years = (
+        [["Item", "Price", "Stock"], ["Nut", "3", "0"]],
+        [["Town", "2023", "2024"], ["Ayr", "5", "6"]],
+    )
+    assert rows_in(text_of(table(prices), table(years))) == [*prices, *years]
+    terms = [["Mayor", "From", "To"], ["Ann", "2011", "2015"]]
+    assert rows_in(text_of(table(terms), table(years)))[2:] == [terms[0], *years]
+
+
+@pytest.mark.parametrize(
+    ("title", "runs_on"), [("Suppliers", False), ("Staff", True), ("Staff, continued", True)]
+)
+def test_a_new_title_starts_a_new_table(title, runs_on):
+    def page(title, rows):
+        def draw(canvas):
+            table(rows, top=700)(canvas)
+            canvas.drawString(40, 600, PROSE)
+            canvas.setFontSize(18)
+            canvas.drawString(40, 750, title)
+
+        return draw
+
+    first, second = [["Name", "Role"], ["Ann", "Cook"]], [["Firm", "Town"], ["Acme", "Ayr"]]
+    found = rows_in(text_of(page("Staff", first), page(title, second)))
+    assert found == [*first, *first[:runs_on], *second]
+
+
+def test_figures_set_to_the_right_stand_under_a_name_set_to_the_left():
+    def draw(canvas):
+        for x, name in [(72, "Item"), (200, "Debit"), (320, "Credit")]:
+            canvas.drawString(x, 700, name)
+        for y, item, x, figure in [(686, "Rent", 300, "12"), (672, "Pay", 420, "30")]:
+            canvas.drawString(72, y, item)
+            canvas.drawRightString(x, y, figure)
+
+    assert rows_in(text_of(draw)) == [["Item", "Debit", "Credit"], ["Rent", "12", ""], ["Pay", "", "30"]]
+
+
+def test_comments_that_are_not_read_are_named_and_links_are_not():
+    def linked(canvas):
+        canvas.drawString(72, 700, "Pay 100")
+        canvas.linkRect("To the top", "top", (72, 695, 110, 710))
+        canvas.bookmarkPage("top")
+
+    def commented(canvas):
+        canvas.drawString(72, 700, "Pay 100")
+        canvas.textAnnotation("Make it 200", Rect=(72, 720, 92, 740))
+
+    assert pdf.read(printed(linked, commented)).warning == "The comments on page 2 were not read."

@@ -3,7 +3,10 @@
 import email.message
 import io
 
+import openpyxl
+import pptx
 import pytest
+from openpyxl.drawing.image import Image as SheetPicture
 
 from stretto_memory.errors import LimitExceeded, NeedsOcr, Unreadable
 from stretto_memory.loaders import document_of, load, mime_of, ocr
@@ -98,3 +101,15 @@ def test_too_many_scans_are_refused_before_any_is_read(monkeypatch):
     monkeypatch.setattr(ocr, "blocks_in", None)
     with pytest.raises(LimitExceeded, match="2 scanned pages"):
         extract(printed(scanned(INVOICE), scanned(INVOICE)), "application/pdf", 10**8)
+
+
+def test_a_screenshot_on_a_slide_or_a_sheet_is_not_left_out_in_silence():
+    screenshot = saved(INVOICE.resize((600, 400)))
+    deck, book = pptx.Presentation(), openpyxl.Workbook()
+    slide = deck.slides.add_slide(deck.slide_layouts[5])
+    slide.shapes.title.text = book.active["A1"] = "Sales"
+    slide.shapes.add_picture(io.BytesIO(screenshot), 0, 0)
+    book.active.add_image(SheetPicture(io.BytesIO(screenshot)), "A3")
+    for name, document in [("a.pptx", deck), ("a.xlsx", book)]:
+        document.save(out := io.BytesIO())
+        assert extract(out.getvalue(), mime_of(name), 2**24).warning == "Its pictures (1) were not read."
