@@ -143,12 +143,12 @@ class Collection:
         if options.get("dry_run"):
             return Indexing(None, planned)
         self._stored.set_access(found.access, as_of)
-        lost, synced = len(found.removed) - len(found.renamed), sum(each.synced for each in entries.values())
+        lost, synced = len(found.lost), sum(each.synced for each in entries.values())
         if lost > share * synced:
             raise StrettoError(
                 f'this sync would remove {lost:,} of the {synced:,} synced documents of "{self.name}", '
-                f"so nothing was added or removed. Check that {path} is the right folder, and is mounted. "
-                "dry_run=True lists them, and max_removed=1 allows it."
+                f"so nothing was added or removed. Check that {path} is the right folder and is mounted, "
+                "and that its files are not empty. dry_run=True lists them, and max_removed=1 allows it."
             )
         return Indexing(self._start(found.documents, found.removed, as_of, tags), planned)
 

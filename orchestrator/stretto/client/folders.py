@@ -19,13 +19,14 @@ from stretto_memory.collections.records import Entry
 Metadata = Mapping[str, Any] | Callable[[Path], Mapping[str, Any] | None] | None
 
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini")
+_EMPTY = hashlib.sha256().hexdigest()
 
 
 class Differences(NamedTuple):
     documents: list[dict[str, Any]]  # to be indexed, as IndexTask takes them
     access: dict[str, Access]  # to be changed at once
     removed: list[str]
-    renamed: set[str]  # those of `removed` whose content is still in the folder
+    lost: set[str]  # those whose files are gone, and not just renamed, or have become empty
     failed: dict[str, str]
 
 
@@ -48,18 +49,20 @@ def compare(
         missing[id].digest: missing[id] for id in sorted(removed, key=lambda id: missing[id].private)
     }
     access = dict.fromkeys(removed, Access(fixed, private))
-    documents, digests = [], set()
+    documents, present, emptied = [], set(), set()
     for id, path in (files | {id: folder / id for id in missing.keys() - set(removed)}).items():
         access[id] = Access(fixed, private)
         try:
             about = _metadata(metadata, path) if callable(metadata) else fixed
             access[id] = Access(about, private)
-            digests.add(digest := _digest(path, folder))
+            present.add((digest := _digest(path, folder), loaders.mime_of(id)))
         except StrettoError as error:
             if id in files:
                 failed[id] = str(error).encode(errors="backslashreplace").decode()
             continue
         entry = entries.get(id)
+        if entry and entry.synced and entry.size and digest == _EMPTY:
+            emptied.add(id)
         if entry and entry.digest == digest:
             access[id] = Access(about, private, widens=True)
         if not (entry and entry.digest == digest and entry.indexed and entry.synced):
@@ -72,9 +75,9 @@ def compare(
     changed = {
         id: each for id, each in access.items() if id in entries and each.on(entries[id]) != entries[id]
     }
-    return Differences(
-        documents, changed, removed, {id for id in removed if missing[id].digest in digests}, failed
-    )
+    # Under the ending of another format, the same bytes may be unreadable.
+    gone = {id for id in removed if (missing[id].digest, loaders.mime_of(id)) not in present}
+    return Differences(documents, changed, removed, gone | emptied, failed)
 
 
 def _listing(folder: Path, exclude: Sequence[str]) -> tuple[dict[str, Path], dict[str, str]]:

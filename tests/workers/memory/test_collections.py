@@ -110,6 +110,20 @@ def test_a_sync_that_would_empty_the_collection_is_refused(client, tmp_path):
     assert len(docs.sync(bare, exclude="moved/", max_removed=1).removed) == 4 and docs.ids() == []
 
 
+def test_files_that_lose_their_content_or_their_format_count_as_removed(client, tmp_path):
+    names = [f"{n}.md" for n in range(3)]
+    fill(tmp_path, dict.fromkeys(names, "Thirty days of leave."))
+    docs = client.memory.collection("damaged")
+    docs.sync(tmp_path)
+    fill(tmp_path, dict.fromkeys(names, ""))
+    with pytest.raises(StrettoError, match=r"remove 3 of the 3.*not empty"):
+        docs.sync(tmp_path)
+    fill(other := tmp_path / "other", {f"{n}.pdf": "Thirty days of leave." for n in range(3)})
+    with pytest.raises(StrettoError, match="remove 3 of the 3"):
+        docs.sync(other)
+    assert len(docs.search("leave")) == 3
+
+
 def test_a_reader_is_revoked_though_the_file_is_unreadable_and_a_rename_stays_private(client, tmp_path):
     docs = client.memory.collection("pay", model="safe")
     fill(tmp_path, {"pay.json": '[{"salary": 900}]', "plan.md": "salary plan"})
