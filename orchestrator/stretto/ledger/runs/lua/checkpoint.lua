@@ -19,8 +19,5 @@ call_with('HDEL', data, dropped)
 for _, field in ipairs(kept) do
   redis.call('HSET', data, journal_slot(redis.call('HINCRBY', data, journal_slot(0), 1)), field)
 end
-store()
-if request.event then
-  emit(request.event, request.path, request.data)
-end
+store_with_event()
 return reply({ outcome = 'ok' })

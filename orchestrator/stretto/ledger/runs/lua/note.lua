@@ -3,8 +3,5 @@ use(request.run)
 if not holds(request.path, request.fence) then
   return reply({ outcome = 'stale' })
 end
-store()
-if request.event then
-  emit(request.event, request.path, request.data)
-end
+store_with_event()
 return reply({ outcome = 'ok' })

@@ -24,3 +24,11 @@ function signal(status)
   redis.call('XADD', key .. PART.SIGNAL, 'MAXLEN', 1, '*', 'status', status)
   redis.call('PUBLISH', KEY.SIGNALS, run.id)
 end
+
+-- Stores the request's fields, and emits its event if it has one.
+function store_with_event()
+  store()
+  if request.event then
+    emit(request.event, request.path, request.data)
+  end
+end
