@@ -121,7 +121,7 @@ def test_a_sleep_is_no_person_and_prints_show_while_a_step_runs(page, client):
     run = client.submit(Workflow("slow", [SleepTask("nap", 600), CodeExecutionTask("work", chatter)]))
     page.goto(f"/runs/{run.id}#step=work")
     expect(part(page, "events")).to_contain_text("halfway there")
-    expect(page.locator("#timeline .who strong")).to_contain_text(["sleeps"])
+    expect(page.locator("#timeline .who strong")).to_contain_text(["sleep"])
     assert "person" not in page.locator("#timeline").inner_text() and run.tasks()["work"].state == "running"
     run.cancel(by="sam")
     expect(page.locator("#notices")).to_contain_text("Cancelled by sam")

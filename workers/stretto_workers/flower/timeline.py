@@ -30,8 +30,8 @@ _ENDINGS = {
 }
 
 # What is waited for, by an event's type or a call's kind
-_WAITS = {"question": "answers", "task_waiting": "signals", "task_sleeping": "sleeps"}
-_WAITS |= {"ask": "answers", "wait": "signals", "sleep": "sleeps"}
+_WAITS = {"question": "person", "task_waiting": "signal", "task_sleeping": "sleep"}
+_WAITS |= {"ask": "person", "wait": "signal", "sleep": "sleep"}
 
 
 @dataclass
