@@ -1,4 +1,4 @@
-"""How much of real PDFs the loader reads, beside xberg, which read them before.
+"""How much of real PDFs the loader reads, beside xberg.
 
     python -m benchmarks.pdfs FILE...
 
