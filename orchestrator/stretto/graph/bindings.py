@@ -9,6 +9,7 @@ import msgspec
 from stretto.definitions.base import Structure
 from stretto.definitions.containers import MapTask, StructureRunTool
 from stretto.definitions.definition import Definition, roles
+from stretto.definitions.python import WorkflowFunctionTask
 from stretto.graph.compile import PARENT_NAMES, Graph, Node, graph_of
 from stretto.templates.names import Reference
 from stretto.templates.references import in_value
@@ -45,6 +46,15 @@ def problems(graph: Graph) -> Iterator[str]:
     for tool in (tool for node in graph.walk() for tool in node.task.own_tools()):
         if isinstance(tool, StructureRunTool) and isinstance(tool.structure, Structure):
             yield from _unbound(tool.name, graph_of(tool.structure))
+
+
+def is_opaque(tool: StructureRunTool) -> bool:
+    """Whether it runs a Python workflow or a remote, at any depth. Then any input may be a deciding one."""
+    return not isinstance(tool.structure, Structure) or any(
+        isinstance(holder, WorkflowFunctionTask) or getattr(holder, "remote", None)
+        for node in graph_of(tool.structure).walk()
+        for holder in (node.task, *node.task.own_tools())
+    )
 
 
 def _unbound(name: str, graph: Graph) -> Iterator[str]:

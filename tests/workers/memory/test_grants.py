@@ -36,6 +36,16 @@ def statement(user: str, month: str) -> str:
 
 
 @stretto.workflow
+def any_statement(**given: str) -> str:
+    return f"{given['user']} in {given['month']}"
+
+
+@stretto.workflow
+def next_account(account: int) -> int:
+    return account + 1
+
+
+@stretto.workflow
 def look_up(name: str, context: stretto.Context) -> str:
     hits = context.run(RetrievalTask("r", "salary", "{{ inputs.source }}"), {"source": Stored(name)})
     return hits[0]["text"]
@@ -167,6 +177,40 @@ def test_a_python_sub_agents_bound_input_is_hidden_and_cannot_be_overruled(ask, 
     assert ask(agent, {"statement": {"month": "May"}}) == "mallory in May"
     assert "user" not in provider.requests[-1].json["tools"][0]["function"]["parameters"]["properties"]
     assert "alice in" not in ask(agent, {"statement": {"month": "May", "user": "alice"}})
+
+
+STATEMENT = StructureRunTool("statement", "A statement", statement)
+
+
+@pytest.mark.parametrize(("inputs", "whose"), [({}, "mallory"), ({"user": "bob"}, "bob")])
+def test_a_python_sub_agents_parameter_is_the_callers_input_or_tag_of_that_name(ask, provider, inputs, whose):
+    agent = Agent("a", tools=[STATEMENT])
+    assert ask(agent, {"statement": {"month": "May"}}, inputs) == f"{whose} in May"
+    assert list(provider.requests[-1].json["tools"][0]["function"]["parameters"]["properties"]) == ["month"]
+    chosen = {"statement": {"month": "May", "user": "alice"}}
+    assert "alice in" not in ask(agent, chosen, inputs)
+    takes_any = Agent("a", tools=[StructureRunTool("statement", "A statement", any_statement)])
+    assert ask(takes_any, chosen, inputs) == f"{whose} in May"
+
+
+def test_a_python_workflow_further_down_gets_the_callers_too(ask):
+    task = StructureRunTask("s", statement, {"user": "{{ inputs.user }}", "month": "{{ args[0] }}"})
+    for helper in (Agent("helper", tools=[STATEMENT]), Workflow("helper", [task])):
+        agent = Agent("a", tools=[StructureRunTool("helper", "Helps", helper)])
+        calls = {"helper": {"input": "May"}, "statement": {"month": "May"}}
+        assert ask(agent, calls, {"user": "bob"}) == "bob in May"
+
+
+def test_a_tag_arrives_as_the_parameters_type(acme, provider):
+    agent = Agent("a", tools=[StructureRunTool("next", "Next", next_account)], reflect_on_tool_use=False)
+    provider.on("default", lambda request: Reply(tool_calls=[("next", {})]))
+    assert acme.run(agent, args=["Go."], tags={"account": "7"}, timeout=120) == [8]
+
+
+def test_a_cached_agent_is_not_shared_by_users_whom_its_python_sub_agent_tells_apart(ask):
+    agent, calls = Agent("cached", tools=[STATEMENT], cache=60), {"statement": {"month": "May"}}
+    for user in ("alice", "bob"):
+        assert ask(agent, calls, user=user) == ask(agent, calls, {"user": user}) == f"{user} in May"
 
 
 def test_a_cached_agent_is_not_shared_by_users_whom_only_its_sub_agent_tells_apart(acme, ask):

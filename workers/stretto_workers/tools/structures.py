@@ -15,6 +15,7 @@ from stretto_memory.artifacts import Artifact
 from stretto_workers.memory import grants
 from stretto_workers.pools.prompt.schemas import object_of
 from stretto_workers.pools.remote import calls
+from stretto_workers.reuse.sub_agents import inherited
 from stretto_workers.step.actions import Action
 from stretto_workers.step.pauses import Child
 from stretto_workers.step.registry import executes
@@ -40,19 +41,23 @@ def structure_actions(tool: StructureRunTool, step: Step) -> list[Action]:
     if isinstance(structure, PythonWorkflow):  # its signature says more than templates can
         function = functions.registered.get(str(structure.function))
         typed = function and parameters.schema_of(function, {})
-    must_have = set(required)
-    required, optional = (
-        [name for name in names if name not in tool.inputs] for names in (required, optional)
-    )
-    typed = typed and _without(typed, tool.inputs)
+    must_have, callers = set(required), inherited(step, tool)
+    declared = {*required, *optional, *(typed or {}).get("properties", ())}
+    hidden = {*tool.inputs, *(declared & callers.keys())}
+    required, optional = ([name for name in names if name not in hidden] for names in (required, optional))
+    typed = typed and _without(typed, hidden)
     args = ["input"] if count == 1 else [f"input_{place}" for place in range(1, count + 1)]
-    args = [f"{name}_" if name in (*required, *optional, *tool.inputs) else name for name in args]
+    args = [f"{name}_" if name in (*required, *optional, *hidden) else name for name in args]
 
     def call(step: Step, arguments: dict[str, Any]) -> Any:
         given, mentioned = _with_handles(step, arguments)
         positional = [given.pop(name) for name in args]
-        given = {name: value for name, value in given.items() if name not in tool.inputs}
-        bound = step.value(tool.inputs)  # None leaves an optional one to its default
+        bound = {
+            name: step.take(marked) for name, marked in callers.items() if name in hidden or name in given
+        }
+        bound |= step.value(tool.inputs)
+        given = {name: value for name, value in given.items() if name not in bound}
+        # None leaves an optional one to its default.
         given |= {name: value for name, value in bound.items() if value is not None or name in must_have}
         if isinstance(structure, str):
             return calls.run_remotely(step, str(tool.remote), structure, given, positional)
