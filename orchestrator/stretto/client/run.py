@@ -22,13 +22,16 @@ from stretto.client.usage import Receipt, Usage, read_receipts, read_usage, tota
 from stretto.definitions import approvals
 from stretto.definitions.base import Result
 from stretto.errors import AnswerRefused, RunCancelled, RunFailed, RunTimeout
+from stretto.experiments.plan import EXPERIMENT, EXPERIMENT_TAG
 from stretto.experiments.scores import add_score
 from stretto.graph import paths
 from stretto.graph.compile import Graph
 from stretto.ledger.catalog.decisions import Decided, is_visitor
+from stretto.ledger.catalog.listing import RunFilter
 from stretto.ledger.catalog.scores import Score
 from stretto.ledger.connection.timeouts import LONGEST_BLOCK
 from stretto.ledger.runs.reads import not_found, tags_of
+from stretto.ledger.runs.statuses import LIVE_STATUSES
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import Marked
 from stretto.services import Services
@@ -272,7 +275,15 @@ class Run(Generic[Result]):
         """End the run, and wait a little for its functions' clean-up and its `on_end`. `force` skips those."""
         decision = Decided("cancel", checked_by(by))
         self._services.dispatcher.send(self._services.ledger.moves.cancel(self.id, decision, force))
+        if self.tags.get(EXPERIMENT_TAG) == EXPERIMENT:
+            self._cancel_trials()
         self._await_end(ON_END_WAIT)
+
+    def _cancel_trials(self) -> None:
+        """They would go on spending. The experiment's `resume` sets them going again."""
+        ledger, wanted = self._services.ledger, RunFilter(tags={EXPERIMENT_TAG: self.id}, experiments=True)
+        for trial in [each.id for each in ledger.runs.summaries(wanted) if each.status in LIVE_STATUSES]:
+            self._services.dispatcher.send(ledger.moves.cancel(trial, force=True))
 
     def _await_end(self, seconds: float) -> None:
         if self._services.ledger.runs.has_ended(self.id):

@@ -5,13 +5,14 @@ from typing import Any
 
 import msgspec
 
-from stretto.experiments.plan import Plan, place_of
+from stretto.experiments.plan import Plan, place_of, read_plan
 from stretto.graph import paths
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import Marked
 from stretto.services import Services
-from stretto.views.transcripts import read_transcript
+from stretto.views.transcripts import read_record, read_transcript
 from stretto_drivers.errors import StrettoError, suggest
+from stretto_memory.values import artifacts_in
 
 
 def plan_fork(
@@ -22,7 +23,11 @@ def plan_fork(
         raise StrettoError(
             f"`outputs` is a dict from a step or a call to its value, not a {type(outputs).__name__}."
         )
-    given = {place_of(*_find(services, run_id, name)): value for name, value in (outputs or {}).items()}
+    named = {_find(services, run_id, name): value for name, value in (outputs or {}).items()}
+    given = {
+        place_of(*place): Marked(value, _was_private(services, run_id, *place))
+        for place, value in named.items()
+    }
     step, call = (None, None) if at is None else _find(services, run_id, at)
     if (
         step
@@ -31,10 +36,35 @@ def plan_fork(
     ):
         step, call = scope.removesuffix("/"), None  # its work is in steps of its own
     plan = Plan("fork", run_id, step, call, given=list(given))
+    given = _inherited(services, run_id, plan) | given
     return {
-        fields.REUSE: msgspec.json.encode(plan),
-        **{fields.GIVEN + place: Marked(value) for place, value in given.items()},
+        fields.REUSE: msgspec.json.encode(msgspec.structs.replace(plan, given=list(given))),
+        **{fields.GIVEN + place: value for place, value in given.items()},
     }
+
+
+def _was_private(services: Services, run_id: str, path: str, call: str | None) -> bool:
+    """A value that is given is often the recorded one, edited, so it gets that one's mark."""
+    runs = services.ledger.runs
+    if call:
+        entry = next(each for each in read_record(services, run_id, path) if each.id == call)
+        output = Marked(entry.result, entry.tainted)
+    else:
+        error = row.error if (row := runs.steps(run_id, [path]).get(path)) else None
+        [stored] = runs.values(run_id, [fields.output(path)])
+        output = stored or Marked(None, bool(error and error.private and not error.withheld))
+    return output.private or any(each.private for each in artifacts_in(output.value))
+
+
+def _inherited(services: Services, run_id: str, plan: Plan) -> dict[str, Marked]:
+    """The steps' outputs that the run was itself given. Those of its calls are in its record."""
+    runs = services.ledger.runs
+    earlier = read_plan(runs.data(run_id, [fields.REUSE])[0])
+    kept = [
+        place for place in (earlier.given if earlier else ()) if "#" not in place and not plan.repeats(place)
+    ]
+    found = runs.values(run_id, [fields.GIVEN + place for place in kept]) if kept else []
+    return {place: value for place, value in zip(kept, found, strict=True) if value}
 
 
 def _find(services: Services, run_id: str, name: str) -> tuple[str, str | None]:

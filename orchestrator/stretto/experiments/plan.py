@@ -1,5 +1,6 @@
 """How a run uses an earlier run's record. It is stored with the run, and each of its steps reads it."""
 
+import functools
 from typing import Literal
 
 import msgspec
@@ -38,6 +39,16 @@ class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def is_within_at(self, path: str) -> bool:
         return self.at is not None and self.call is None and f"{path}/".startswith(f"{self.at}/")
+
+
+@functools.lru_cache(64)
+def read_plan(stored: bytes | None) -> Plan | None:
+    """`stored` is a run's field REUSE."""
+    if not stored:
+        return None
+    return (
+        msgspec.json.decode(stored, type=Plan) if stored.startswith(b"{") else Plan("reuse", stored.decode())
+    )
 
 
 def copy_owner(run_id: str) -> str:

@@ -3,8 +3,10 @@
 import asyncio
 import json
 import random
+import threading
 import uuid
 
+import openai
 import pytest
 
 import stretto
@@ -15,10 +17,14 @@ from stretto import (
     DefinitionError,
     File,
     Judge,
+    PromptTask,
+    RunCancelled,
     RunFailed,
     StrettoError,
     Workflow,
 )
+from stretto.experiments.plan import EXPERIMENT_TAG
+from stretto.ledger.catalog.listing import RunFilter
 from stretto.testing import replay
 from tests.support.cluster import aliases, until
 from tests.support.scripts import calls, structured
@@ -53,10 +59,31 @@ def text_of(file: stretto.Artifact) -> str:
     return file.text()
 
 
+@stretto.function(effects=False)
+def same(text: str) -> str:
+    return text
+
+
 @stretto.workflow
 def shop(context: stretto.Context, order: str, suffix: str = "") -> str:
     context.sleep(0.01)
     return context.step(refund)(order) + context.prompt("1 + 1") + suffix
+
+
+def framework(context, role, question):
+    models = openai.OpenAI(base_url=context.gateway.url, api_key=context.gateway.key)
+    messages = [{"role": "system", "content": role}, {"role": "user", "content": question}]
+    return models.chat.completions.create(model="default", messages=messages).choices[0].message.content
+
+
+@stretto.workflow
+def careful(context: stretto.Context) -> bool:
+    return all(framework(context, "Careful.", question) for question in ("1 + 1", "4 + 4"))
+
+
+@stretto.workflow
+def hasty(context: stretto.Context) -> bool:
+    return all(framework(context, "Hasty.", question) for question in ("1 + 1", "4 + 4"))
 
 
 def support(role="Kind."):
@@ -301,3 +328,45 @@ def test_an_output_that_the_judge_makes_nothing_of_stops_no_other(client, provid
     provider.on("default", answer)
     report = client.evaluate(CAREFUL, [{"input": "odd"}, {"input": "even"}], score=Judge("Good."))
     assert (report.scores, [case.errors for case in report.cases]) == ({"new": 1}, [{"new": "Unjudged"}, {}])
+
+
+def test_a_backtest_sees_the_decisions_of_another_frameworks_agent(client):
+    (run := client.submit(careful)).result(60)
+    report = client.backtest(hasty, [run])
+    assert (report.changed, report.noise) == (0.5, 0)
+
+
+def test_a_backtest_sees_a_result_that_no_recorded_decision_explains(client):
+    (run := client.submit(Workflow("w", [PromptTask("sum", "4 + 4")]))).result(60)
+    for role, changed in (("Careful.", 0), ("Hasty.", 1)):
+        report = client.backtest(Workflow("w", [PromptTask("renamed", "4 + 4", role=role)]), [run])
+        assert (report.changed, report.noise) == (changed, 0)
+    stamped = Workflow("w", [stretto.CodeExecutionTask("id", same, {"text": "{{ structure.run_id }}"})])
+    (run := client.submit(stamped)).result(60)
+    assert client.backtest(stamped, [run]).difference == 0
+
+
+def test_a_cancel_stops_an_experiments_runs_and_a_resume_goes_on(cluster, client, provider):
+    asked, go, errors = threading.Event(), threading.Event(), []
+
+    def answer(request):
+        asked.set()
+        go.wait(60)
+        return "0"
+
+    def evaluate():
+        with pytest.raises(RunCancelled) as error:
+            client.evaluate(CAREFUL, ROWS[:1], expected="label")
+        errors.append(error)
+
+    provider.on("default", answer)
+    (thread := threading.Thread(target=evaluate)).start()
+    assert asked.wait(60)
+    [experiment] = client.experiments(1)
+    experiment.cancel()
+    thread.join(60)
+    wanted = RunFilter(tags={EXPERIMENT_TAG: experiment.id}, experiments=True)
+    statuses = [each.status for each in cluster.services.ledger.runs.summaries(wanted)]
+    go.set()
+    assert (len(errors), statuses) == (1, ["cancelled"])
+    assert client.report(experiment.resume()).scores == {"new": 1}

@@ -62,6 +62,19 @@ def racing(context: stretto.Context, note: str = "") -> str:
     return f"{name} {value} {context.ask('Ship?')}{note}"
 
 
+@stretto.workflow
+def confiding(context: stretto.Context) -> int:
+    return context.run(CodeExecutionTask("secret", stock, {"part": "bolt"}, private=True))
+
+
+@stretto.workflow
+def renewing(context: stretto.Context, order: str, left: int = 0) -> str:
+    done = context.step(refund)(order)
+    if left:
+        context.restart(order=order, left=left - 1)
+    return done
+
+
 @pytest.fixture
 def order(tmp_path):
     """Its file has a mark for each refund."""
@@ -285,3 +298,33 @@ def test_a_fork_sees_the_workspace_as_it_was_and_writes_to_a_copy(client, provid
         == set(third.workspace())
         == {"a", "b", "c"}
     )
+
+
+def test_a_given_output_is_private_if_the_one_it_replaces_was(client):
+    steps = [
+        PromptTask("open", "Open."),
+        CodeExecutionTask("secret", stock, {"part": "bolt"}, private=True),
+        CodeExecutionTask("derived", stock, {"part": "{{ secret }} more"}),
+        CodeExecutionTask("last", stock, {"part": "{{ derived }} {{ open }}"}),
+    ]
+    fork = ended(
+        client.fork(ended(client.submit(Workflow("w", steps))), outputs={"derived": 1, "open": "Hi."})
+    )
+    assert {path for path, each in fork.tasks().items() if each.private} == {"secret", "derived", "last"}
+    first = ended(client.submit(confiding))
+    for name in ("main", "main#1"):
+        assert ended(client.fork(first, outputs={name: 2})).tasks()["main"].private
+
+
+def test_a_fork_of_a_fork_keeps_the_outputs_that_were_given(client, order):
+    given = ended(client.fork(ended(client.submit(graph(order))), outputs={"facts": "None."}))
+    assert client.fork(given, structure=graph(order, "Thank.")).result(60) == "<|Thank. None. refunded>"
+    assert client.fork(given, at="facts").result(60) == "<|Apologise. <|Facts.> refunded>"
+
+
+def test_a_recorded_effect_stands_for_one_life_only(client, order):
+    fork = client.fork(ended(client.submit(renewing, {"order": order})), inputs={"left": 1})
+    [question] = until(fork.questions)
+    assert refunds(order) == 1
+    fork.approve(question.id)
+    assert (fork.result(60), refunds(order)) == ("refunded", 2)

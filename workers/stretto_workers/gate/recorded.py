@@ -70,10 +70,15 @@ def recorded(send: Send, call: Call) -> Any:
 
 
 def _match(call: Call, entries: Sequence[TranscriptEntry]) -> TranscriptEntry | None:
-    """The same request, or else the next one of the same caller: the step itself, or one of its tools."""
+    """The same request, or else the next one of the same caller: the step, one of its tools, or its gateway."""
     chats = [each for each in entries if each.reply]
-    same = (each for each in chats if each.key == call.key)
-    return next(same, None) or next((each for each in chats if each.within == call.step.within), None)
+    if same := next((each for each in chats if each.key == call.key), None):
+        return same
+    own = [each for each in chats if each.within == call.step.within]
+    if call.step.serves_gateway and call.request:  # where several agents may ask at once, in any order
+        last = [message.text for message in call.request.messages[-1:]]
+        own.sort(key=lambda each: [message.text for message in each.messages[-1:]] != last)
+    return own[0] if own else None
 
 
 def _stands(record: Record, entry: TranscriptEntry, call: Call) -> bool:

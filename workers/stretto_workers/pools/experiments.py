@@ -19,6 +19,7 @@ from stretto.ledger.runs.reads import tags_of
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import BILLION, Condition, Failure, Marked
 from stretto.views.transcripts import read_transcript
+from stretto_memory.values import identity
 from stretto_workers.step.pauses import Child, Pause
 from stretto_workers.step.record import settled
 from stretto_workers.step.registry import executes
@@ -91,13 +92,19 @@ class _Case:
         new, again = tried(NEW, _structure(self.setup.versions[NEW]), {}), dict[str, list[str]]()
         for path, entry in new:
             again.setdefault(path, []).append(entry)
-        old = tried(OLD, runs.graph(source, meta["graph"]).structure, again) if sampled and new else {}
-        if sampled and not new:  # no decision was put again, so the record is what the old version does
+        # A step that is new, renamed or gone has no recorded decision, but the result may show it.
+        latest = outcome.trials[NEW][0].run
+        moved = not new and self._differs(latest, source)
+        compared = sampled and (new or moved)
+        old = tried(OLD, runs.graph(source, meta["graph"]).structure, again) if compared else {}
+        if sampled and not compared:  # nothing has changed, so the record is what the old version does
             outcome.trials[OLD] = [Trial(source)]
         outcome.source, outcome.decisions = source, self._decisions(source)
-        outcome.trials[NEW][0].differing = sum(each.differs for each in new.values())
+        outcome.trials[NEW][0].differing = sum(each.differs for each in new.values()) + moved
         for trial in outcome.trials.get(OLD, ()):
             trial.differing = sum(_is_noise(each, new.get(place)) for place, each in old.items())
+            if moved:  # a result that is new each time is noise
+                trial.differing = int(all(self._differs(trial.run, each) for each in (source, latest)))
         # A function or an alias that was changed in place has no old version left to run.
         gone = (
             {}
@@ -106,6 +113,12 @@ class _Case:
         )
         row = inputs | ({"input": args[0] if len(args) == 1 else args} if args else {})
         return self._scored(Marked(row, given.private), gone)
+
+    def _differs(self, run_id: str, other: str) -> bool:
+        now, then = self._result(run_id), self._result(other)
+        return isinstance(now, Marked) and (
+            isinstance(then, Failure) or identity(now.value) != identity(then.value)
+        )
 
     def _decisions(self, run_id: str) -> int:
         transcripts = (

@@ -50,7 +50,7 @@ def execute(step: Step) -> Marked:
 def _execute(step: Step) -> Marked:
     rerun = step.rerun
     if rerun and (given := given_output(step, rerun)):
-        return _marked(step, given.value)
+        return _marked(step, step.take(given))
     read_input(step)
     digest = digest_of(step)
     output = (digest and reuse.take_over(step, digest)) or (rerun and recorded_output(step, rerun))

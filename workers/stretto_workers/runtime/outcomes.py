@@ -2,7 +2,10 @@
 
 import random
 
+import msgspec
+
 from stretto.errors import CodeError, TaskTimeout, WaitTimeout
+from stretto.experiments.plan import Plan
 from stretto.graph.planner import Link
 from stretto.ledger.protocol import Result, Written
 from stretto.ledger.schema.rows import Marked
@@ -51,7 +54,9 @@ def _restart(step: Step, restart: Restart) -> Result:
     services, ledger = step.services, step.services.ledger
     try:
         bindings = Marked(restart.bindings, step.private).dump(services.codec, step.run_id)
-        reply = ledger.lives.restart(step.attempt, step.row.restarts, bindings)
+        # The record is of one life. Kept, its signals and effects would be taken again in each later one.
+        plan = msgspec.json.encode(Plan(step.rerun.plan.mode)) if step.rerun else None
+        reply = ledger.lives.restart(step.attempt, step.row.restarts, bindings, plan)
     except StrettoError as error:  # such as an outage of the blob store
         return _retry_or_fail(step, error)
     if reply.outcome == "busy":  # the end of its last call wakes it; that of a provider's batch does not

@@ -6,10 +6,9 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from stretto.experiments.plan import RECORDED, Asked, LeftRecord, Plan, place_of
+from stretto.experiments.plan import RECORDED, Asked, LeftRecord, Plan, place_of, read_plan
 from stretto.files.uploads import upload
 from stretto.ledger.protocol import Attempt
 from stretto.ledger.schema import fields
@@ -25,7 +24,6 @@ from stretto_workers.step.waits import STALE
 Choose = Callable[[Sequence[TranscriptEntry]], TranscriptEntry | None]
 
 _CALL_SCOPE = re.compile(r"/(call|prompt|run|map|step)-[-0-9a-f]+/")
-_decode = functools.lru_cache(64)(msgspec.json.Decoder(Plan).decode)
 
 
 class Record:
@@ -41,10 +39,8 @@ class Record:
         cls, services: Services, attempt: Attempt, stored: bytes | None, tenant: str | None
     ) -> "Record | None":
         """`stored` is the run's field REUSE."""
-        if not stored:
-            return None
-        plan = _decode(stored) if stored.startswith(b"{") else Plan("reuse", stored.decode())
-        return cls(services, attempt, plan, tenant)
+        plan = read_plan(stored)
+        return cls(services, attempt, plan, tenant) if plan else None
 
     @functools.cached_property
     def place(self) -> str:
@@ -84,6 +80,8 @@ class Record:
     def _as_given(self, entry: TranscriptEntry) -> TranscriptEntry:
         if not (given := self.given(entry.id)):
             return entry
+        if given.private:
+            entry = replace(entry, private=True, tainted=True)
         if entry.reply:
             return replace(
                 entry, reply=TranscriptMessage("assistant", to_text(given.value)), stop=None, carry=None

@@ -83,10 +83,12 @@ class Step:
         self.journal = Journal(self.services, attempt, self.transcript.take, self.keep_paid)
         self.waits = Waits(resources, attempt, self.task, row, self.abort)
         self.undone: list[str] = []  # the calls with which its function cleaned up, as it stopped
-        self.idempotency_key = f"{self.run_id}:{self.path}" + (f"@{row.restarts}" if row.restarts else "")
+        self._own_key = f"{self.run_id}:{self.path}" + (f"@{row.restarts}" if row.restarts else "")
+        self.idempotency_key = self._own_key
         self.tenant = scope.party.tenant if scope.party else None
         self.stored_tags = "{}"  # the run's, as JSON
         self.record = Record.open(self.services, attempt, fetched.get(fields.REUSE), self.tenant)
+        self.serves_gateway = False  # this fork of it makes a call for another framework
         self.permitted = False  # in a fork, its function has been approved
         self.input: Any = None  # the task's `input_field`, rendered and past `on_before_run`
         self.private = scope.tainted  # it has read private data
@@ -117,7 +119,9 @@ class Step:
     @property
     def within(self) -> str:
         """The tool call, or the function's call, for which this fork of the step acts."""
-        return self.idempotency_key.removeprefix(f"{self.run_id}:{self.path}") + self.journal.prefix
+        if self.serves_gateway:  # such a call is named after its request, so a changed one would match none
+            return "gateway"
+        return self.idempotency_key.removeprefix(self._own_key) + self.journal.prefix
 
     def call_key(self, name: str) -> str:
         return self.journal.prefix + name

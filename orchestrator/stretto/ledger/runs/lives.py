@@ -40,8 +40,13 @@ class Lives:
     def __init__(self, connection: Connection, blobs: BlobStore, moves: Moves, runs: Runs) -> None:
         self._connection, self._blobs, self._moves, self._runs = connection, blobs, moves, runs
 
-    def restart(self, attempt: Attempt, restarts: int, bindings: bytes) -> Restarted:
-        """`restarts` is how often it has restarted before. A crash at any point leaves the run as it was."""
+    def restart(
+        self, attempt: Attempt, restarts: int, bindings: bytes, plan: bytes | None = None
+    ) -> Restarted:
+        """`restarts` is how often it has restarted before, and `plan` replaces the field REUSE.
+
+        A crash at any point leaves the run as it was.
+        """
         asked = self._moves.make("restart", Restarted, {**attempt._asdict(), "only_ask": True})
         if asked.outcome != "ok" or self._runs.steps(attempt.run, [attempt.path])[attempt.path].ended:
             return asked
@@ -59,7 +64,8 @@ class Lives:
                 "fold_usage", Written, {**attempt._asdict(), "paths": inner[first : first + _FOLDED]}
             )
         request = {**attempt._asdict(), "last_event": life.events[-1].id}
-        reply = self._moves.make("restart", Restarted, request, {fields.bindings(""): bindings})
+        data = {fields.bindings(""): bindings} | ({fields.REUSE: plan} if plan else {})
+        reply = self._moves.make("restart", Restarted, request, data)
         reply.ready += asked.ready
         return reply
 

@@ -4,6 +4,7 @@ from stretto.definitions import functions
 from stretto.durable import failures
 from stretto.durable.steps import INEXACT
 from stretto.errors import Rejected
+from stretto.ledger.schema.rows import Marked
 from stretto_memory import values
 from stretto_workers.pools.durable.outside import Outcome
 from stretto_workers.pools.durable.record import Record, arguments_of, name_of
@@ -20,7 +21,9 @@ def settle(step: Step, record: Record, opened: Open) -> Outcome | None:
     arguments = arguments_of(step, opened)
     if scope := record.scope(opened):
         entry = earlier_scope(step, label, name, arguments, scope)
-        return Outcome(values.encode(entry.result)) if entry and step.record.is_given(entry.id) else None
+        if not (entry and step.record.is_given(entry.id)):
+            return None
+        return Outcome(values.encode(step.take(Marked(entry.result, entry.tainted))))
     if call.kind not in ("step", "start"):
         return None
     effects = call.kind == "start" or functions.has_effects(call.name)

@@ -71,7 +71,7 @@ class Served:
     def _act(self, key: str, abort: Abort, act: Callable[[Step], Any]) -> tuple[bytes | None, Any]:
         calls, step = self._calls, self._step
         inside = step.fork()
-        inside.abort = abort
+        inside.abort, inside.serves_gateway = abort, True
         try:
             inside.journal = step.journal.section(f"inside {calls.record.label(calls.running[key])} ")
             with step.abort.closing(lambda: abort.fire(str(step.abort.reason))):
