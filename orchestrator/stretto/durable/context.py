@@ -191,7 +191,7 @@ class Context(_Durable):
         raise AssertionError("a restart has no outcome")
 
     def changed(self, name: str) -> bool:
-        """True, but in a run that had passed this place before the code had the change."""
+        """True, but in a run that had passed a place with this `name` before the code had the change."""
         return self._calls.direct(lambda calls: calls.changed(name))
 
     def set_state(self, **state: Any) -> None:

@@ -61,5 +61,6 @@ def stretto_client(_stretto_cluster: Client, stretto_model: ScriptedModel) -> It
     runs = client.runs()
     for run in runs[: len(runs) - earlier]:
         run.cancel()
+        run.cancel(force=True)  # if its clean-up waits, or is blocked
     for conversation in client._services.ledger.conversations.all_ids():
         delete_conversation(client._services, conversation)

@@ -20,6 +20,7 @@ from stretto_memory.values import Codec
 from stretto_workers.step.pauses import Child
 
 _INHERITED = ("priority", "link", "retention")
+_ON_END_TAG = "stretto.on_end"  # the ledger's mark on a run whose own `on_end` has failed
 
 
 def start_run(
@@ -36,8 +37,8 @@ def start_run(
     theirs = ledger.runs.meta(parent.run)
     meta = {name: theirs[name] for name in _INHERITED if name in theirs}
     meta |= {name: value for name, value in (("lock", checked_lock(lock)), ("tenant", owner.tenant)) if value}
-    if owner.tags:
-        meta["tags"] = msgspec.json.encode(dict(owner.tags)).decode()
+    if tags := {name: value for name, value in owner.tags.items() if name != _ON_END_TAG}:
+        meta["tags"] = msgspec.json.encode(tags).decode()
     uploads, tenant = Uploads(services, run_id), meta.get("tenant")
     given = upload({"inputs": dict(child.inputs), "args": list(child.args)}, uploads, run_folder(run_id))
     data = {**data, fields.bindings(""): Marked(given, child.private).dump(Codec(uploads), run_id)}

@@ -76,4 +76,6 @@ def test_a_step_that_no_code_fits_is_blocked_and_keeps_its_signals(start, ledger
     assert (function.keys, run.step("a").attempts) == (["paid"], 1)
     ledger.roster.side_queues.misfit(function.attempt, misfit, "v1")
     run.moves.cancel(run.id)
+    assert run.status() == "running"  # its clean-up needs code that fits
+    run.moves.cancel(run.id, force=True)
     assert run.status() == "cancelled"

@@ -9,6 +9,7 @@ import pytest
 
 from stretto.definitions.python import PythonWorkflow
 from tests.support.cluster import aliases, until
+from tests.support.invariants import check_run
 
 pytestmark = pytest.mark.slow
 
@@ -129,3 +130,43 @@ def test_the_check_predicts_the_deploy_and_blocked_runs_go_on_under_code_that_fi
         "ended succeeded": every,
     }
     assert len(provider.requests) == before[1]
+
+
+RESERVING = """
+@stretto.workflow
+def order(context: stretto.Context, name: str):
+    context.step(do)("{first} " + name)
+    try:
+        context.wait("paid")
+    finally:
+        context.step(do)("release " + name)
+"""
+
+
+def test_a_cancel_that_meets_other_code_cleans_up_under_code_that_fits(new_cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr("stretto.client.run.ON_END_WAIT", 0)
+    effects, code = tmp_path / "effects", {}
+    for first in "reserve", "hold":
+        (tmp_path / f"{first}.py").write_text(HEAD + RESERVING.format(first=first))
+        code[first] = [f"shop={tmp_path / first}.py"]
+    cluster = new_cluster(env={"EFFECTS": str(effects)}, imports=code["reserve"], lease=2)
+    cluster.worker("prompt")
+    order = PythonWorkflow("order", "shop.order")
+    waiting, woken, forced = runs = [cluster.client.submit(order, {"name": name}) for name in "abc"]
+    until(lambda: all(run.status() == "waiting" for run in runs))
+    cluster.kill(*cluster.workers)
+    cluster.worker("prompt", imports=code["hold"])
+    woken.signal("paid")
+    until(lambda: blocked(woken))
+    for run in runs:
+        run.cancel()
+    until(lambda: all(blocked(run) or run.status() == "cancelled" for run in runs))
+    assert all(map(blocked, runs))
+    forced.cancel(force=True)
+    assert forced.status() == "cancelled"
+
+    cluster.worker("prompt")
+    until(lambda: waiting.status() == woken.status() == "cancelled")
+    assert sorted(effects.read_text().splitlines()[3:]) == ["release a", "release b"]
+    for run in runs:
+        check_run(cluster.redis, run.id)

@@ -132,6 +132,74 @@ def test_state_is_merged_and_outlives_the_run(client):
     assert run.state() == {"done": 2, "of": 2, "new": True}
 
 
+def is_blocked(run):
+    return any(blocker.kind == "code_changed" for blocker in run.blockers())
+
+
+def deployed_under(client, workflow, effects, **inputs):
+    run = client.submit(workflow, {"effects": effects, **inputs})
+    until(lambda: run.status() == "waiting")
+    effects.raise_flag("deployed")
+    return run
+
+
+@stretto.workflow
+def charging(context: Context, effects: Effects) -> None:
+    def is_early():
+        return effects.flag("deployed") and context.changed("charge-first")
+
+    if is_early():
+        context.step(effects.add)("early")
+    context.wait("go")
+    if not is_early():
+        context.step(effects.add)("late")
+    context.sleep(0.05)
+
+
+def test_a_change_in_two_places_is_taken_whole_or_not_at_all(client, effects):
+    for run in deployed_under(client, charging, effects), client.submit(charging, {"effects": effects}):
+        run.signal("go")
+        run.result(60)
+    assert sorted(effects.all()) == ["early", "late"]
+
+
+@stretto.workflow
+def prompting(context: Context, effects: Effects, edited: list[str]) -> None:
+    for text in edited if effects.flag("deployed") else ["Is this fraud?", "Thnak the customer."]:
+        context.prompt(text)
+    context.wait("go")
+
+
+@pytest.mark.parametrize("edited", [["Thank the customer."], ["Name its language.", "Is this fraud?"]])
+def test_a_prompt_that_has_moved_does_not_get_its_neighbours_reply(client, provider, effects, edited):
+    provider.on("default", lambda request: "A reply")
+    run = deployed_under(client, prompting, effects, edited=edited)
+    run.signal("go")
+    until(lambda: is_blocked(run) or run.status() == "succeeded")
+    assert is_blocked(run)
+    run.cancel(force=True)
+
+
+@stretto.function
+def failing_end(summary: dict) -> None:
+    raise stretto.DefinitionError("no")
+
+
+@stretto.workflow(on_end=failing_end)
+def starting_late(context: Context, effects: Effects) -> str:
+    context.wait("go")
+    return context.start(progress)
+
+
+def test_a_child_is_not_marked_for_its_parents_failed_on_end(client, effects):
+    run = client.submit(starting_late, {"effects": effects})
+    until(lambda: run.status() == "waiting")
+    run.cancel()
+    until(lambda: run.status() == "cancelled")
+    run.resume().signal("go")
+    assert (client.get(run.result(60)).tags, run.tags) == ({}, {"stretto.on_end": "failed"})
+
+
 @pytest.mark.long
 def test_signals_are_taken_once_across_restarts_kills_and_a_deploy_and_memory_stays_level(
     tmp_path, monkeypatch

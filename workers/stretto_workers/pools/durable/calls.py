@@ -67,6 +67,7 @@ class Calls:
         self._dropped: list[Open] = []  # cancelled by the function, and not yet written down as such
         self._orders: list[Order] = []
         self._state: dict[str, Any] = {}
+        self._passed: set[str] = set()  # the changes that came too late for this run
         self._latest_failure: str | None = None  # unless a call has begun since
 
     def advance(self, messages: list[Message], rest: Rest) -> tuple[list[Order], float | None]:
@@ -104,7 +105,7 @@ class Calls:
         try:
             return act(*details)
         except Strayed as strayed:
-            self.stop(misfit(self.step, strayed))
+            self.stop(misfit(strayed))
         except (Exception, Pause, Cancelled) as error:
             self.stop(error)
         return LOOK_AGAIN
@@ -134,8 +135,12 @@ class Calls:
         opened = self._calls[call.number] = Open(call, request, entry)
         self._latest_failure, self._next_at = None, 0
         self._replay.match(opened)
-        if not opened.key and call.shape == "" and self._replay.unmet:
+        is_change = call.kind == "changed"  # one name has one answer, or a run would get half of a change
+        too_late = self._replay.unmet or (is_change and call.name in self._passed)
+        if not opened.key and call.shape == "" and too_late:
             self._replay.held.pop()
+            if is_change:
+                self._passed.add(call.name)
             self._order(Order("passed", call.number))
         elif opened.entry.ended is None:
             self._unstarted[opened] = None

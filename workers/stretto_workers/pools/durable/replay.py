@@ -21,6 +21,7 @@ from stretto_workers.pools.durable.entries import Entry
 GIVE_WAY, STRAY, STRAY_IF_SLOW = 1, 10, 120
 MOST_LASTED = 600  # seconds that a library's timeout gets to cancel a step again
 ALIKE = 0.6  # of two prompts, for one to be the other corrected
+NEAR, CLOSER = 16, 0.1  # a prompt within so many ordinals, and so much more alike, puts that in doubt
 
 
 class Strayed(Exception):
@@ -40,6 +41,10 @@ class Open:
 
 def _digest(key: str) -> str:
     return key.partition("-")[0]
+
+
+def _likeness(entry: Entry, call: Call) -> float:
+    return difflib.SequenceMatcher(None, entry.text, call.text, autojunk=False).ratio()
 
 
 class Replay:
@@ -66,6 +71,7 @@ class Replay:
         # Calls with no effect that have no place in this execution's order. They are answered if they come.
         self.skipped = {key for key, entry in placed if entry.kind == "model" and key not in self.unmet}
         self.parents = {key for entry in self.unmet.values() if entry.shape is None for key in entry.within}
+        self._prompts = {entry.begun: entry for entry in self.unmet.values() if entry.shape}
         self._script = collections.deque(
             sorted(
                 (ordinal, key, is_end)
@@ -125,10 +131,17 @@ class Replay:
 
     def _is_corrected(self, entry: Entry, call: Call) -> bool:
         """Whether a prompt in the place of `entry` is that one. If it is an added one, later calls will stray."""
+        likeness, begun = _likeness(entry, call), entry.begun or 0
+        near = filter(None, map(self._prompts.get, range(begun - NEAR, begun + NEAR + 1)))
+        if likeness + CLOSER < 1 and any(  # one was added or removed, so the others have moved
+            each.shape == entry.shape and _likeness(each, call) > max(ALIKE, likeness + CLOSER)
+            for each in near
+        ):
+            return False
         after = entry.ended is not None and any(
             each.shape is None and (each.begun or 0) > entry.ended for each in self.unmet.values()
         )
-        return after or difflib.SequenceMatcher(None, entry.text, call.text, autojunk=False).ratio() >= ALIKE
+        return after or likeness >= ALIKE
 
     def _take(self, opened: Open, key: str) -> None:
         entry = opened.entry = self.entries[key]

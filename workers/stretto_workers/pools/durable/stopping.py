@@ -11,9 +11,8 @@ from stretto_workers.step.pauses import Misfit
 from stretto_workers.step.step import Step
 
 
-def misfit(step: Step, strayed: Strayed) -> BaseException:
-    if step.waits.cancelled:  # with no clean-up, for this code cannot tell what there is to undo
-        return Cancelled(step.waits.cancelled)
+def misfit(strayed: Strayed) -> Misfit:
+    """Also for a run that is being cancelled, as only code that fits can tell what there is to undo."""
     return Misfit(
         f"the function did not replay as it first ran: {strayed}. Restore its code, or put the change under "
         "`context.changed`. What differs between executions, such as the time, belongs in `context.step`."

@@ -4,7 +4,6 @@ if not step then
   return reply({ outcome = 'stale' })
 end
 leave_host(path, step)
-step.cleans = step.cancelling and true -- a later cancel cannot wait for code that may never come
 if halted(path, step) then
   cancel(path, step)
 else
