@@ -19,6 +19,7 @@ from stretto_drivers.sandbox.jail import jail, try_out
 
 MAX_PROCESSES = 256
 MAX_COMMAND_BYTES = 100_000  # Linux takes no argument of more than 128 KiB
+SHARED_BYTES = 16 * 2**20  # of /dev/shm, without which multiprocessing has no locks
 LOOK_EVERY = 0.1  # seconds between looks at what a command uses, unless they take long
 
 _INSTEAD = "give the WorkspaceTool shell=False"
@@ -71,6 +72,7 @@ def _command_line(command: str, folder: Path, inside: str, memory_bytes: int, fi
     options = [
         # When process 1 ends, the kernel ends all the others before bwrap hears of it.
         *("--as-pid-1", "--bind", str(folder), inside, "--chdir", inside),
+        *("--size", str(SHARED_BYTES), "--tmpfs", "/dev/shm"),
         *(word for name, value in variables.items() for word in ("--setenv", name, value)),
     ]
     limits = (f"--data={memory_bytes}", f"--fsize={file_bytes}", f"--nproc={8 * MAX_PROCESSES}", "--core=0")

@@ -1,5 +1,6 @@
 """WorkspaceTool. The file calls work on the stored version alone, so no path can reach the host's disk."""
 
+import codecs
 import hashlib
 import io
 from collections.abc import Iterator, Mapping
@@ -108,7 +109,9 @@ class _Files:
             data = stream.read(READ_BYTES)
         if b"\0" in data or file.mime == "application/pdf":
             return file
-        text, end = data.decode(errors="replace"), start + len(data)
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        text = decoder.decode(data, final=start + len(data) >= file.size)
+        end = start + len(data) - len(decoder.getstate()[0])  # half a character is left for the next call
         return (
             f"{text}\n[{file.size - end:,} bytes more. Read on with offset={end}.]"
             if end < file.size

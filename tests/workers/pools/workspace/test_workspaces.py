@@ -99,6 +99,17 @@ def talk(client, provider):
     return talk
 
 
+def test_a_long_file_is_not_cut_inside_a_character(work):
+    results, _ = work(write("a", "a" * 49_999 + "é!"), read("a"), read("a", offset=49_999), compact=False)
+    assert results[1].endswith("a\n[3 bytes more. Read on with offset=49999.]")
+    assert results[2] == "é!"
+
+
+def test_a_command_may_use_multiprocessing(work):
+    results, _ = work(sh("python -c 'import multiprocessing as m; print(m.Pool(2).map(abs, [-1, -2]))'"))
+    assert results == ["[1, 2]\n[Exit status 0]"]
+
+
 def test_commands_and_file_calls_work_on_the_same_files(work, tmp_path):
     (tmp_path / "q3.csv").write_text("a,1\nb,2\n")
     results, run = work(
