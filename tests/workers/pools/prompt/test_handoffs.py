@@ -101,6 +101,16 @@ def test_a_private_dialogue_is_not_handed_to_an_untrusted_model(client, provider
     assert (failure.value.kind, requests) == ("PrivacyError", [])
 
 
+def test_a_conversation_stays_with_the_agent_that_may_read_it(client, provider):
+    script(provider, calls("transfer_to_vault"))
+    script(provider, calls("invoice", number=1), calls("transfer_to_a"), "Still here.", model="trusted")
+    vault = Agent("vault", tools=[FunctionTool(invoice, private=True)], model="trusted", handoffs=["a"])
+    agent = Agent("a", "Go.", conversation="vault", handoffs=[vault])
+    with pytest.raises(RunFailed, match="not trusted"):
+        client.run(agent, timeout=60)
+    assert client.run(agent, timeout=60) == "Still here."
+
+
 @pytest.mark.parametrize(
     "specialist, problem",
     [

@@ -16,6 +16,7 @@ from stretto import (
     StructureRunTask,
     Workflow,
 )
+from stretto.tools import WorkspaceTool
 from stretto_workers.pools.prompt.history import BROKE_OFF, UNFINISHED
 from tests.support.cluster import until
 from tests.support.provider import Raw, Reply
@@ -153,6 +154,28 @@ def test_a_steering_message_takes_its_own_turn_if_the_other_fails(client, cluste
         second = client.submit(agent, args=["Two."])
         until(lambda: has_event(cluster, first, "message"))
     assert (second.result(60), first.status()) == ("One. | Two.", "failed")
+
+
+def test_a_message_does_not_steer_another_users_turn(client, provider):
+    script(provider, held := Held(asked), asked, asked)
+    agent = Agent("a", conversation="room", on_busy="steer")
+    first = client.submit(agent, args=["Ana's."], tags={"user": "ana"})
+    with held:
+        second = client.submit(agent, args=["Ben's."], tags={"user": "ben"})
+        until(lambda: second.status() == "queued")
+    assert (first.result(60), second.result(60)) == ("Ana's.", "Ana's. | Ben's.")
+    client.erase(tags={"user": "ben"})
+    assert [(turn.input, turn.sent) for turn in client.conversations.load("room")] == [("Ana's.", [])]
+
+
+def test_a_steering_run_has_the_workspace_of_the_turn_that_it_joined(client, cluster, provider):
+    script(provider, held := Held(calls("write_file", path="a.txt", content="A")), "Written.")
+    agent = Agent("a", tools=[WorkspaceTool(shell=False)], conversation="files", on_busy="steer")
+    first = client.submit(agent, args=["Write."])
+    with held:
+        second = client.submit(agent, args=["In capitals."])
+        until(lambda: has_event(cluster, first, "message"))
+    assert (second.result(60), second.workspace()["a.txt"].read()) == ("Written.", b"A")
 
 
 def test_an_interrupt_keeps_the_calls_that_have_finished(client, cluster, provider):

@@ -127,12 +127,14 @@ class Dialogue:
 
     def hand_over(self, agent: str) -> NoReturn:
         step, progress = self.step, self.progress
-        self.draft("to", Turn(agent=agent))
         event = step.event_data(**{"from": progress.agent or step.graph.structure.name, "to": agent})
         progress.messages = without_reasoning(progress.messages, progress.calls)
         progress.agent, progress.room, progress.refused = agent, None, None
         progress.repairs, progress.insist, progress.unforced = 0, False, False
         self._take_over()
+        # An agent that may not read the conversation could never hand it on, and every later turn would fail.
+        if not step.private or step.models.config(self.alias).trusted:
+            self.draft("to", Turn(agent=agent))
         self._checkpoint(("handoff", event))
         raise Rearranged
 
@@ -260,9 +262,8 @@ class Dialogue:
     def end(self, output: Any) -> Any:
         if self.conversation:
             threads = {self.alias: self._thread} if self._thread else {}
-            self.conversation.add(
-                Turn(output=to_text(output), threads=threads, summary=self.progress.summary)
-            )
+            agent, summary = self.progress.agent, self.progress.summary
+            self.conversation.add(Turn(output=to_text(output), threads=threads, agent=agent, summary=summary))
         return output
 
 

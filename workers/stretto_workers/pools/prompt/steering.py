@@ -8,6 +8,7 @@ from typing import NamedTuple
 from stretto.definitions.prompt import PromptTask
 from stretto.errors import RunNotFound
 from stretto.ledger.conversations.store import owner_of
+from stretto.ledger.runs.reads import tags_of
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import Marked
 from stretto.ledger.schema.turns import Turn
@@ -69,6 +70,11 @@ def meet_turn_under_way(step: Step, task: PromptTask, conversation: str) -> int 
         return None
     if task.images or any(handle.namespace in step.input for handle in handles_in(step.seen)):
         return None  # only text can join a turn
+    try:
+        if tags_of(ledger.runs.meta(run_id)) != step.tags:
+            return None  # its tools would act for another user, and erasing this one would miss the message
+    except RunNotFound:
+        return None
     sender = owner_of(step.attempt)
     message = Marked([step.input, sender], step.private or task.private).dump(step.services.codec, run_id)
     return state.count if ledger.mailboxes.send(run_id, path, sender, message).outcome == "ok" else None

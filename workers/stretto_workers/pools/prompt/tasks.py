@@ -19,6 +19,7 @@ from stretto_workers.pools.prompt.dialogue import Dialogue, Rearranged
 from stretto_workers.pools.prompt.line import wait_for_turn
 from stretto_workers.pools.prompt.reruns import copied_conversation
 from stretto_workers.pools.prompt.unopened import refuse_unopened
+from stretto_workers.pools.workspace.current import Workspace
 from stretto_workers.step.registry import executes
 from stretto_workers.step.step import Step
 
@@ -69,6 +70,8 @@ def _answer(dialogue: Dialogue) -> Any:
 def _answer_in(turn: Turn, task: PromptTask, step: Step) -> Any:
     """The output of a step whose message joined `turn`."""
     step.take(Marked([step.kept_handle(each) for each in turn.artifacts], turn.private))
+    if turn.workspace:  # so that this run has the files too
+        Workspace(step).changing(step, None, {}).save({})
     step.emit("steered", run=turn.run)
     if task.output_schema is not None or task.output_type not in (None, "string"):
         with contextlib.suppress(msgspec.DecodeError):
