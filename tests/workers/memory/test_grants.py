@@ -19,7 +19,8 @@ from stretto import (
     StructureRunTool,
     Workflow,
 )
-from stretto.tools import PromptSummaryTool, QueryTool, RagTool
+from stretto.tools import FileManagerTool, PromptSummaryTool, QueryTool, RagTool
+from tests.support.cluster import until
 from tests.support.provider import Reply
 
 MINE = {"user": "{{ structure.tags.user }}"}
@@ -281,3 +282,12 @@ def test_a_sub_agents_specialist_is_bound_too(acme):
         acme.submit(desk("{{ inputs.who }}"), args=["Hello."])
     with pytest.raises(DefinitionError, match="a model would choose whose data"):
         acme.submit(desk("{{ args[0] }}"), args=["Hello."])
+
+
+def test_a_fork_takes_a_write_to_the_users_folder_from_its_record(acme, provider):
+    provider.on("default", lambda request: Reply(tool_calls=[("write_file", {"path": "a", "content": "b"})]))
+    agent = Agent("a", tools=[FileManagerTool("{{ structure.tags.user }}")], reflect_on_tool_use=False)
+    first = acme.submit(agent, args=["Write."], tags={"user": "alice"})
+    saved, fork = first.result(120), acme.fork(first, at="agent")
+    until(lambda: fork.questions() or fork.status() == "succeeded")
+    assert not fork.questions() and fork.result(120) == saved

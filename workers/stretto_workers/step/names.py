@@ -10,6 +10,7 @@ import cachetools
 
 from stretto.definitions.prompt import PromptTask
 from stretto.definitions.stored import KEY_PREFIX
+from stretto.experiments.plan import EXPERIMENT_TAG
 from stretto.graph import paths
 from stretto.graph.compile import Graph, Node
 from stretto.graph.rules import Cursor
@@ -108,7 +109,9 @@ class Names:
     @functools.cached_property
     def _whose(self) -> dict[str, Any]:
         brief = self._containers.services.ledger.runs.brief(self._run_id)
-        return {"tenant": brief.get("tenant"), "tags": tags_of(brief)}
+        tags = tags_of(brief)
+        tags.pop(EXPERIMENT_TAG, None)  # or whatever names a tag would differ from its record
+        return {"tenant": brief.get("tenant"), "tags": tags}
 
     def _stored(self, take: Take) -> Iterator[tuple[str, Artifact]]:
         """The handle of each `Stored` in the task's definition."""
