@@ -1,7 +1,9 @@
 """Every marker that a cluster still holds: in Redis, in its blobs and vectors, and in its files."""
 
 import contextlib
+import os
 import zlib
+from pathlib import Path
 
 from tests.support.customers import markers_in
 
@@ -32,6 +34,12 @@ def _opened(value):
                     yield from _opened(zlib.decompressobj().decompress(view[start:]))
 
 
+def _paths(home):
+    """Unlike `rglob`, `os.walk` passes over a folder that is removed meanwhile."""
+    for folder, folders, files in os.walk(home):
+        yield from (Path(folder, name) for name in (*folders, *files))
+
+
 def texts(cluster):
     """By place. Redis's own log and the processes' logs are left out, as `erase` says."""
     for key in cluster.redis.scan_iter(count=1000):
@@ -39,7 +47,7 @@ def texts(cluster):
             key.decode(errors="replace"),
             [key, *_opened(_READ[cluster.redis.type(key)](cluster.redis, key))],
         )
-    for path in cluster.home.rglob("*"):
+    for path in _paths(cluster.home):
         place = path.relative_to(cluster.home)
         with contextlib.suppress(FileNotFoundError):
             if (

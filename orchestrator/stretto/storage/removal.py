@@ -1,5 +1,6 @@
 """Removing a run with all that it stored, whether a user deletes it or it expires."""
 
+from stretto.errors import RunNotFound
 from stretto.experiments.plan import copy_owner
 from stretto.services import Services
 from stretto.storage.conversations import delete_conversation
@@ -25,6 +26,15 @@ def try_to_delete(services: Services, run_id: str) -> bool:
 def remove_marked(services: Services, run_id: str) -> None:
     remove_blobs(services, run_id)  # first, so that a crash here leaves nothing orphaned
     services.ledger.deletion.erase(run_id)
+
+
+def remove_late_blobs(services: Services, run_id: str) -> None:
+    """If the run has been deleted, remove what a step that outlived it has written since."""
+    if services.ledger.deletion.is_orphan(run_id):
+        try:
+            services.ledger.runs.brief(run_id)
+        except RunNotFound:
+            remove_blobs(services, run_id)
 
 
 def remove_blobs(services: Services, run_id: str) -> None:

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -55,6 +56,14 @@ def keep_writing(text: str, context: stretto.Context):
     while True:
         context.memory.store("diary", text)
         threading.Event().wait(0.05)
+
+
+@stretto.function
+def slow_statement(folder: str, context: stretto.Context) -> str:
+    """Fetch a long statement, once told to."""
+    Path(folder, "begun").touch()
+    until(Path(folder, "go").exists)
+    return Customer(context.tenant, context.tags["user"]).marker("late") * 10_000
 
 
 @stretto.function
@@ -247,3 +256,17 @@ def test_files_and_blobs_in_a_bucket_are_erased(new_cluster, provider, tmp_path,
         assert sorted(bucket.list("_tenants")) == ["_tenants/acme/a.txt"]
         [run] = cluster.client.runs()
         assert {key.split("/")[1] for key in cluster.services.blobs.list("runs")} == {run.id}
+
+
+@pytest.mark.parametrize("as_tool", [True, False])
+def test_a_function_that_outlasts_an_erasure_leaves_no_output(cluster, client, provider, tmp_path, as_tool):
+    customer, given = Customer("late", "tool" if as_tool else "task"), {"folder": str(tmp_path)}
+    calling(provider, "slow_statement", **given)
+    agent = Agent("a", "Go.", tools=[FunctionTool(slow_statement, off_prompt=True)])
+    flow = Workflow("w", [CodeExecutionTask("t", slow_statement, given, pool="prompt")])
+    customer.submit(client, agent if as_tool else flow)
+    until((tmp_path / "begun").exists)
+    assert client.erase(tags=customer.tags)["runs"] == 1
+    (tmp_path / "go").touch()
+    threading.Event().wait(2)  # nothing is left to say that it has returned
+    until(lambda: not kinds_of(customer, traces.places(cluster)), 20)

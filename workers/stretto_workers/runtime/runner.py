@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from concurrent.futures import Future
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 from stretto.definitions.python import WorkflowFunctionTask
 from stretto.errors import RunNotFound
@@ -14,6 +14,7 @@ from stretto.graph.compile import Graph
 from stretto.ledger.protocol import Attempt, Claim, Claimed, ClaimRequest, Committed, Continuation
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import Marked
+from stretto.storage.removal import remove_late_blobs
 from stretto.transport.dispatch import StepMessage
 from stretto_drivers.errors import StrettoError
 from stretto_workers.runtime import outcomes
@@ -155,6 +156,8 @@ class _Runner:
             )
         except BaseException as cause:  # a user's function may raise SystemExit
             outcomes.record(step, cause, self.worker.reaper, self.worker.abilities.version)
+            if not isinstance(cause, Pause):
+                self._leave_nothing(step)
             return False, None, None
         finally:
             step.unbind()
@@ -165,9 +168,14 @@ class _Runner:
             step.log.info("result refused: the step was cancelled, or another attempt has it")
             if following:
                 self.batch.put_back(following.path)
+            self._leave_nothing(step)
             return False, None, None
         step.log.info("step succeeded", seconds=round(time.monotonic() - started, 4))
         return True, following, reply if following else None
+
+    def _leave_nothing(self, step: Step) -> None:
+        with suppress(StrettoError):  # the sweep of orphans comes to it later
+            remove_late_blobs(self.services, step.run_id)
 
     def _fetch_rest(self, step: Step) -> None:
         """Or a wide join would fetch its parents' outputs one by one."""

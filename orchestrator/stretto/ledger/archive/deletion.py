@@ -42,5 +42,8 @@ class Deletion:
             "orphans", _Runs, {"age": milliseconds(age), "lease": milliseconds(lease)}
         ).runs
 
+    def is_orphan(self, run_id: str) -> bool:
+        return self._connection.do(lambda redis: redis.zscore(keys.ORPHANS, run_id)) is not None
+
     def forget_orphan(self, run_id: str) -> None:
         self._connection.do(lambda redis: redis.zrem(keys.ORPHANS, run_id))
