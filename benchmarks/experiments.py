@@ -19,8 +19,8 @@ from stretto import Agent, Client, Config, FunctionTool
 from stretto.experiments.statistics import estimate, looks
 from stretto.testing import ScriptedModel, call
 
-RECORDED = {}  # by run: each decision's tool and arguments, and what came back
-EFFECTS = []
+recorded = {}  # by run: each decision's tool and arguments, and what came back
+effects = []
 
 
 def verdicts(file):
@@ -44,8 +44,8 @@ def verdicts(file):
 @stretto.function
 def act(run: int, turn: int, tool: str, arguments: str) -> str:
     """Call one of the airline's tools, or speak to the customer."""
-    EFFECTS.append(run)
-    return RECORDED[run][turn][2]
+    effects.append(run)
+    return recorded[run][turn][2]
 
 
 def decisions_of(messages):
@@ -59,19 +59,19 @@ def decisions_of(messages):
 
 def backtest(file):
     data = json.loads(Path(file).read_text())
-    RECORDED.update(
+    recorded.update(
         enumerate(
             list(decisions_of(run["messages"][: len(run["messages"]) // 2 * 2 - 1])) for run in data["runs"]
         )
     )
-    looking = [run for run, made in RECORDED.items() if any(tool == "get_user_details" for tool, *_ in made)]
-    planted = set(random.Random(0).sample(looking, len(RECORDED) // 10))
+    looking = [run for run, made in recorded.items() if any(tool == "get_user_details" for tool, *_ in made)]
+    planted = set(random.Random(0).sample(looking, len(recorded) // 10))
 
     def decide(request):
         run, turn = int(request.prompt.split()[0]), len(request.tool_results)
-        if turn == len(RECORDED[run]):
+        if turn == len(recorded[run]):
             return "Goodbye."
-        tool, arguments, _ = RECORDED[run][turn]
+        tool, arguments, _ = recorded[run][turn]
         if tool == "get_user_details" and run in planted and "Hand over" in request.system:
             tool = "transfer_to_human_agents"
         return call("act", run=run, turn=turn, tool=tool, arguments=arguments)
@@ -92,15 +92,15 @@ def backtest(file):
             runs = [client.submit(agent(""), {"policy": data["system"]}, [text]) for text in first]
             assert all(run.result() for run in runs)
             for name, role in (("unchanged", ""), ("planted", "\nHand over when in doubt.")):
-                model.requests.clear(), EFFECTS.clear()
+                model.requests.clear(), effects.clear()
                 report = client.backtest(agent(role), runs)
                 found = {case.index for case in report.cases[: len(planted)] if case.changed}
                 emit(
                     name,
                     runs=len(runs),
-                    decisions=sum(len(made) + 1 for made in RECORDED.values()),
+                    decisions=sum(len(made) + 1 for made in recorded.values()),
                     model_calls=len(model.requests),
-                    effects=len(EFFECTS),
+                    effects=len(effects),
                     verdict=report.verdict,
                     changed=report.changed,
                     planted_first=f"{len(found & planted)} of {len(planted)}",

@@ -1,5 +1,6 @@
 """A function's code as a digest: all that it reaches of the user's own modules, with no address or line number."""
 
+import contextlib
 import dataclasses
 import dis
 import functools
@@ -24,6 +25,7 @@ import msgspec
 
 DIGEST_BYTES = 16
 
+_LARGE = 100  # items, past which a table is not walked in Python: inline, it is read for each call
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 _STRETTO = frozenset({"stretto", "stretto_workers", "stretto_memory", "stretto_drivers"})
 _PRINTABLE = (
@@ -111,6 +113,9 @@ class _Reader:
         return None if (parts := self._parts(value)) is None else self.describe(parts)
 
     def _parts(self, value: Any) -> tuple[Any, ...] | None:
+        if isinstance(value, dict | list) and len(value) > _LARGE:
+            with contextlib.suppress(TypeError, ValueError, OverflowError):  # unless it holds more than data
+                return (hashlib.sha256(msgspec.msgpack.encode(value, order="deterministic")).digest(),)
         match value:
             case dict():
                 return tuple(value.items())

@@ -18,6 +18,7 @@ import shop_helpers
 from shop_helpers import Base, tax
 
 rates = {{"EUR": {n}}}
+table = [*range(500), {n}]
 fee = decimal.Decimal({n})
 pattern = re.compile("a{n}")
 doubled = functools.partial(pow, {n})
@@ -35,6 +36,7 @@ def by_module(): return shop_helpers.tax(1)
 def by_modules_constant(): return shop_helpers.limit
 def by_name(): return tax(1)
 def by_dict(): return rates["EUR"]
+def by_table(): return table[-1]
 def by_decimal(): return fee
 def by_pattern(): return pattern
 def by_partial(): return doubled(2)

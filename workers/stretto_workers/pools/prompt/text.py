@@ -44,6 +44,9 @@ _NOTE = (
     "The user's text is a part of a document. Quote from it, word for word and with its label, each fact that the "
     f"schema below asks for. If it has none, reply with a dash. {_QUOTED}"
 )
+_PARTS = (
+    " The text may begin or end inside an item. List that part as an item too, with the values that it has."
+)
 _GAPS = ' Where a value is missing, write "".'
 
 
@@ -133,7 +136,7 @@ def _all(
     step: Step, settings: Settings, text: Text, columns: Sequence[str], schema: schemas.Schema | None
 ) -> list[Item]:
     wanted = _items_schema(columns, schema)
-    reader = _Reader(step, settings, f"{_EXTRACT}{_GAPS if columns else ''}\n\n{as_json(wanted)}")
+    reader = _Reader(step, settings, f"{_EXTRACT}{_PARTS}{_GAPS if columns else ''}\n\n{as_json(wanted)}")
 
     def items_in(piece: Piece, halvings: int = 0) -> list[Item]:
         try:
