@@ -64,10 +64,12 @@ class Experiments:
             raise TypeError(
                 f"a fork has no option `{min(unknown)}`. It takes {', '.join(Changes.__annotations__)}."
             )
-        data = plan_fork(self._services, run.id, changes.get("at"), changes.get("outputs"))
+        structure = changes.get("structure") or run._graph.structure
+        graph = prepare(structure, self._submitter.resolve).graph
+        data = plan_fork(self._services, run.id, graph, changes.get("at"), changes.get("outputs"))
         tags = {name: value for name, value in run.tags.items() if name != EXPERIMENT_TAG}
         started = self._submitter.submit(
-            changes.get("structure") or run._graph.structure,
+            structure,
             run.inputs | dict(changes.get("inputs") or {}),
             run.args if (other := changes.get("args")) is None else other,
             checked_key(changes.get("key")),

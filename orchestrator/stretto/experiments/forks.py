@@ -7,6 +7,7 @@ import msgspec
 
 from stretto.experiments.plan import Plan, place_of, read_plan
 from stretto.graph import paths
+from stretto.graph.compile import Graph
 from stretto.ledger.schema import fields
 from stretto.ledger.schema.rows import Marked
 from stretto.services import Services
@@ -16,14 +17,20 @@ from stretto_memory.values import artifacts_in
 
 
 def plan_fork(
-    services: Services, run_id: str, at: str | None, outputs: Mapping[str, Any] | None
+    services: Services, run_id: str, graph: Graph, at: str | None, outputs: Mapping[str, Any] | None
 ) -> dict[str, Marked | bytes]:
-    """The fields of the fork's data: its plan, and `outputs`."""
+    """The fields of the fork's data: its plan, and `outputs`. `graph` is the one that it will run."""
     if not isinstance(outputs, Mapping | None):
         raise StrettoError(
             f"`outputs` is a dict from a step or a call to its value, not a {type(outputs).__name__}."
         )
     named = {_find(services, run_id, name): value for name, value in (outputs or {}).items()}
+    for path, _ in named:
+        if (task := path.partition("/")[0]) not in graph.nodes:
+            raise StrettoError(
+                f'the new structure has no task "{task}", so the output given for it would not be used. '
+                "Keep that id, or leave it out of `outputs`."
+            )
     given = {
         place_of(*place): Marked(value, _was_private(services, run_id, *place))
         for place, value in named.items()

@@ -138,6 +138,8 @@ def test_at_runs_a_step_again_and_outputs_replace_one(client, order, requests):
     assert refunds(order) == 1
     with pytest.raises(StrettoError, match='Did you mean "say"'):
         client.fork(first, at="sey")
+    with pytest.raises(StrettoError, match='the new structure has no task "facts"'):
+        client.fork(first, structure=Agent("other", "Hi."), outputs={"facts": "None."})
 
 
 @pytest.mark.parametrize("approved", [True, False])
