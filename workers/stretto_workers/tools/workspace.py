@@ -86,6 +86,10 @@ class _Files:
             if tree.given.get(name) != (digest := _digest(content)):
                 given[name] = digest
                 changes |= self._stored(call, tree, name, content)
+        if both := next(
+            (each for path in changes for each in workspaces.parents(path) if each in changes), None
+        ):
+            raise StrettoError(f'`files` has "{both}" both as a file and as a folder. Rename one of them.')
         return self._changing(call, None, changes, given)
 
     def run(self, call: Step, arguments: dict[str, Any]) -> Child:

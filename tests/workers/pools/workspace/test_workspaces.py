@@ -377,6 +377,11 @@ def test_a_conversation_and_its_workspace_live_in_s3(new_cluster, provider, tmp_
         assert not cluster.services.blobs.list("conversations")
 
 
+def test_a_given_file_is_not_lost_to_a_folder_of_its_name(work):
+    with pytest.raises(RunFailed, match='"a" both as a file and as a folder'):
+        work(read("a"), tool=WorkspaceTool({"a": "1", "a/b": "2"}))
+
+
 def test_a_file_outside_the_workspace_or_a_cache_is_refused_at_once(client):
     with pytest.raises(DefinitionError, match="outside the workspace"):
         client.submit(Agent("a", "Go.", tools=[WorkspaceTool({"../a": "x"})]))
