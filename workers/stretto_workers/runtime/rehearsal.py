@@ -118,7 +118,8 @@ def _problem(step: Step) -> str | None:
     except Fits:
         pass
     except Misfit as misfit:
-        return misfit.message
+        is_private = step.failure(misfit).private  # a call's name may be made of what it has read
+        return "the function does not make the calls that it has made." if is_private else misfit.message
     except _Effect as effect:
         return str(effect)
     except Exception as error:

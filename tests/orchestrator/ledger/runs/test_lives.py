@@ -37,6 +37,16 @@ def test_a_restart_keeps_what_is_the_runs_and_archives_the_rest(start, ledger, b
     assert ledger.runs.data(run.id, wanted) == [b"-new", b"2", b"3", None]
 
 
+def test_a_cancel_just_before_or_after_a_restart_is_left_to_the_function(start, ledger, bare):
+    before, after = start(ONE), start(ONE)
+    function = Function(before, bare.redis)
+    before.moves.cancel(before.id)
+    assert ledger.lives.restart(function.attempt, 0, b"-").outcome == "busy"
+    ledger.lives.restart(Function(after, bare.redis).attempt, 0, b"-")
+    after.moves.cancel(after.id)
+    assert (before.status(), Function(after, bare.redis).keys) == ("running", ["cancel"])
+
+
 def test_redis_holds_no_more_after_many_restarts_than_after_a_few(start, ledger, bare, monkeypatch):
     monkeypatch.setattr(limits, "MAX_KEPT_SIGNAL_KEYS", 10)
     run, sizes = start(ONE), []

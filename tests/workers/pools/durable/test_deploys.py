@@ -132,6 +132,21 @@ def test_the_check_predicts_the_deploy_and_blocked_runs_go_on_under_code_that_fi
     assert len(provider.requests) == before[1]
 
 
+def test_the_check_withholds_a_private_name(new_cluster, tmp_path):
+    code = HEAD + "@stretto.workflow\ndef order(context: stretto.Context):\n"
+    code += '    context.wait({}(context.memory.load("who")))'
+    (tmp_path / "shop.py").write_text(code.format("str"))
+    cluster = new_cluster(imports=[f"shop={tmp_path / 'shop.py'}"]).pools("prompt")
+    cluster.client.memory.store("who", "patient", private=True)
+    run = cluster.client.submit(PythonWorkflow("order", "shop.order"))
+    until(lambda: run.status() == "waiting")
+    (tmp_path / "shop.py").write_text(code.format("str.title"))
+    command = [sys.executable, "-m", "stretto", "check", str(tmp_path / "shop.py"), "--runs"]
+    done = subprocess.run(command, env=cluster.environment(), capture_output=True, text=True, check=False)
+    assert done.returncode == 1 and "does not make the calls" in done.stdout
+    assert "patient" not in (done.stdout + done.stderr).lower()
+
+
 RESERVING = """
 @stretto.workflow
 def order(context: stretto.Context, name: str):

@@ -89,6 +89,25 @@ def test_a_restart_keeps_the_run_and_makes_every_call_anew(cluster, client, effe
 
 
 @stretto.workflow
+def spinning(context: Context, effects: Effects, turn: int = 0) -> None:
+    try:
+        context.restart(effects=effects, turn=turn + 1)
+    except stretto.Cancelled:
+        context.step(effects.add)("release")
+        context.restart(effects=effects)
+
+
+def test_a_cancel_that_meets_a_restart_is_cleaned_up_once(cluster, client, effects):
+    for count in range(1, 9):
+        run = client.submit(spinning, {"effects": effects})
+        until(lambda run=run: run.inputs.get("turn"))
+        run.cancel()
+        until(lambda run=run: run.status() == "cancelled")
+        assert effects.all() == ["release"] * count
+        check_run(cluster.redis, run.id)
+
+
+@stretto.workflow
 def misusing(context: Context, how: str) -> None:
     match how:
         case "inputs":

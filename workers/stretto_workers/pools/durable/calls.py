@@ -317,6 +317,8 @@ class Calls:
         return False
 
     def _restart(self, opened: Open) -> None:
+        if self._cancelling:  # a clean-up cannot escape the cancel
+            self._stopping.cancelled(None)
         try:
             restart = children.restarting(self.step, opened.request or {})
         except DefinitionError as error:

@@ -3,6 +3,8 @@
 local step, path = held(), request.path
 if not step then
   return reply({ outcome = 'stale' })
+elseif step.cancelling and not step.restarting then -- its replay is told of the cancel, and cleans up
+  return reply({ outcome = 'busy' })
 elseif step.cancelling or step.halted or mark_over(path) then
   step.halted = step.halted or mark_over(path)
   cancel(path, step)
@@ -50,7 +52,7 @@ while step.awaits do
   close_condition(path, step, step.awaits[#step.awaits])
 end
 step.restarts = (step.restarts or 0) + 1
-step.notices, step.watches, step.cleans, step.restarting, step.children, step.error = nil, nil, nil, nil, nil, nil
+step.notices, step.restarting, step.children, step.error = nil, nil, nil, nil -- it still `cleans`
 step.attempts, step.retries, step.crashes, step.paused = nil, nil, nil, nil
 emit('run_restarted', '', { restarts = step.restarts })
 make_ready(path, step)
