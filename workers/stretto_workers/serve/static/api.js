@@ -30,6 +30,9 @@ export async function request(path, body, { headers = {}, signal } = {}) {
   }
 }
 
+// A long id keeps its digits. As a number it would be rounded, and a visitor would approve another than they saw.
+const exactly = (_, value, { source } = {}) => (typeof value === "number" && !Number.isSafeInteger(value) && source) || value;
+
 // Hands on each server-sent event, until the stream ends, breaks or falls silent.
 export async function readEvents(lastEventId, signal, handle) {
   const response = await request("/events", null, { headers: lastEventId ? { "Last-Event-ID": lastEventId } : {}, signal });
@@ -43,7 +46,7 @@ export async function readEvents(lastEventId, signal, handle) {
     rest = frames.pop();
     handle(frames.filter((frame) => !frame.startsWith(":")).map((frame) => {
       const fields = Object.fromEntries(frame.split("\n").map((line) => line.split(/: (.*)/s, 2)));
-      return { ...fields, data: JSON.parse(fields.data) };
+      return { ...fields, data: JSON.parse(fields.data, exactly) };
     }));
   }
 }
