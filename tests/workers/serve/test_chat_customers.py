@@ -309,7 +309,7 @@ def test_files_go_both_ways(page, visit, provider):
     assert (saved.value.suggested_filename, Path(saved.value.path()).read_bytes()) == ("chart.png", picture())
 
 
-def test_an_attached_document_is_searched(page, visit, provider):
+def test_an_attached_document_is_searched_in_later_turns_too(page, visit, provider, tenant):
     def desk(asked):
         if after_a_tool(asked):
             return "It is 42."
@@ -329,3 +329,44 @@ def test_an_attached_document_is_searched(page, visit, provider):
     say(page, "What do I owe?")
     expect(reply(page)).to_have_text("It is 42.")
     expect(page.locator(".tool")).to_have_text("Read attachments")
+    for turns in (2, 3):
+        say(page, "How much was that?")
+        expect(page.locator(".actions")).to_have_count(turns)
+        expect(page.locator(".tool.succeeded")).to_have_count(turns)
+        tenant.runs()[-1].delete()  # each turn has its own copy
+    assert page.locator(".mine .file").count() == 1
+
+
+def test_a_message_that_follows_a_document_is_one_turn_if_sent_twice(server, client, provider):
+    provider.on("support", lambda _: "Yes.")
+    key = client.tenants.create_key("twice")
+    token = server.call(key, "POST", "/chat/guide/links", {}).json()["token"]
+    file = server.call(token, "POST", "/chat/guide/files?name=terms.txt", content=b"word " * 5000).json()
+    after = None
+    for count, files in enumerate(([file["id"]], [], []), 1):
+        for _ in range(2):
+            sent = server.call(
+                token, "POST", "/chat/guide/turns", {"after": after, "text": "?", "files": files}
+            )
+            assert sent.status_code == 204, sent.text
+        runs = client.tenant("twice").runs()
+        assert len(runs) == count and runs[0].result(60) == "Yes."
+        after = runs[0].id
+
+
+def test_a_damaged_picture_is_refused_by_name_and_the_message_is_kept(page, visit, tenant):
+    visit("desk")
+    expect(page.get_by_role("button", name="Attach a file")).to_be_visible()
+    page.locator("#chooser").set_input_files({"name": "dent.jpg", "mimeType": "image/jpeg", "buffer": b"no"})
+    page.get_by_label("Your message").fill("See this.")
+    page.get_by_role("button", name="Send").click()
+    expect(page.get_by_role("status")).to_contain_text('"dent.jpg" is not an image that can be read')
+    expect(page.get_by_label("Your message")).to_have_value("See this.")
+    assert tenant.runs() == []
+
+
+def test_a_long_number_is_approved_as_it_is(page, visit, provider):
+    provider.on("support", lambda _: Reply(tool_calls=[("refund", {"amount": 1234567890123456789})]))
+    visit("support", may_approve=True)
+    say(page, "Refund me.")
+    expect(page.locator(".approval dd")).to_have_text("1234567890123456789")

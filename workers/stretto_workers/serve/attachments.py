@@ -11,20 +11,35 @@ from stretto.definitions.prompt import Agent
 from stretto.tools.memory import RagTool
 from stretto.views.run import ATTACHMENTS
 from stretto_drivers.errors import StrettoError
+from stretto_drivers.image.pictures import count
 from stretto_memory.artifacts import Artifact
 from stretto_workers.pools.prompt.tasks import OPEN_NO_FILES
 
 QUOTED_BYTES = 20_000  # a longer text is searched, as a document is
+EARLIER = "earlier_documents"  # the input that hands an earlier message's documents on
 
 
-def attached(agent: Agent, files: Sequence[Artifact], can_search: bool) -> tuple[Agent, dict[str, Any]]:
-    """The Agent that sees the pictures, reads the short texts and searches the rest; and its further inputs."""
-    if not files:
+def documents_among(files: Sequence[Artifact]) -> list[Artifact]:
+    return [file for file in files if not (_is_picture(file) or _quoted(file))]
+
+
+def attached(
+    agent: Agent, files: Sequence[Artifact], earlier: Sequence[Artifact], can_search: bool
+) -> tuple[Agent, dict[str, Any]]:
+    """The Agent that sees the pictures, reads the short texts and searches the rest; and its further inputs.
+
+    With no document among `files`, it searches the `earlier` ones.
+    """
+    if not (files or earlier):
         return agent, {}
+    for picture in filter(_is_picture, files):
+        _check(picture)
     texts, tools = list(map(_quoted, files)), agent.tools
     opens = not all(isinstance(tool, OPEN_NO_FILES) for tool in tools)
     pictures = [_file(place) for place, file in enumerate(files) if _is_picture(file)]
     documents = [_file(place) for place, file in enumerate(files) if not (texts[place] or _is_picture(file))]
+    carried = list(earlier) if can_search and not documents else []
+    documents += [f"{{{{ inputs.{EARLIER}[{place}] }}}}" for place in range(len(carried))]
     if documents and can_search:
         tools = (
             *tools,
@@ -41,7 +56,18 @@ def attached(agent: Agent, files: Sequence[Artifact], can_search: bool) -> tuple
     agent = msgspec.structs.replace(
         agent, input=agent.input + "".join(lines), images=(*own, *pictures), tools=tools
     )
-    return agent, {ATTACHMENTS: list(files), "attached_texts": texts}
+    return agent, {ATTACHMENTS: list(files), "attached_texts": texts} | (
+        {EARLIER: carried} if carried else {}
+    )
+
+
+def _check(picture: Artifact) -> None:
+    """Now, for a visitor is never told why a run failed."""
+    with picture.open() as stream:
+        try:
+            count(stream, f'"{picture.name}"')
+        except StrettoError as error:
+            raise HTTPException(422, str(error)) from None
 
 
 def _file(place: int, field: str = "") -> str:

@@ -14,7 +14,7 @@ from stretto.client.run import ENDED, Run
 from stretto.definitions import approvals
 from stretto.definitions.base import Structure
 from stretto.definitions.prompt import Agent
-from stretto.errors import ClusterError, DefinitionError
+from stretto.errors import ClusterError, DefinitionError, RunNotFound
 from stretto.ledger.accounts.tenants import name_of
 from stretto.ledger.catalog.belongings import Owner
 from stretto.ledger.catalog.decisions import is_visitor
@@ -89,7 +89,9 @@ class Thread:
         caller, definition, args = self.caller, self.definition(), []
         inputs = with_uploads(caller, self.inputs, self.tags)
         if isinstance(definition, Agent):
-            definition, more = attached(definition, files, bool(files) and self._can_search(definition))
+            documents = self._documents()
+            can_search = bool(files or documents) and self._can_search(definition)
+            definition, more = attached(definition, files, documents, can_search)
             known = not earlier or caller.client.conversations.load(self.conversation, last=1)
             inputs, args = inputs | more, [text if known else with_history(text, earlier)]
         elif files:
@@ -100,6 +102,13 @@ class Thread:
             if link is None:  # a link's were checked as it was made
                 check_types(caller.backend, definition, inputs, args)
             return caller.client.submit(definition, inputs, args, self.key(turn), tags=tags, link=link)
+
+    def _documents(self) -> list[Artifact]:
+        """The latest that were attached, so that a further question can be asked of them."""
+        try:
+            return [each for run in self.runs(1) for each in self.view(run.id).documents()]
+        except RunNotFound:  # it has just been deleted
+            return []
 
     def _can_search(self, agent: Agent) -> bool:
         return "embedding" in self.caller.backend.catalogue().aliases.get(agent.pool or "prompt", ())

@@ -16,6 +16,8 @@ from stretto.views import run
 from stretto.views.transcripts import TranscriptEntry
 from stretto.views.viewers import TENANT, Viewer
 from stretto_memory.artifacts import Artifact
+from stretto_memory.values import artifacts_in
+from stretto_workers.serve.attachments import EARLIER, documents_among
 
 
 class RunSummary(BaseModel):
@@ -118,6 +120,10 @@ class View(run.View):
 
     def usage(self) -> Usage:
         return total(used for step in read_usage(self._services, self.id).values() for used in step.values())
+
+    def documents(self) -> list[Artifact]:
+        """Those of a visitor's that this turn could search."""
+        return documents_among(self.attachments()) or list(artifacts_in(self._given["inputs"].get(EARLIER)))
 
     def artifact(self, namespace: str) -> Artifact | None:
         files = itertools.chain(self.artifacts(), self.attachments())
