@@ -10,7 +10,7 @@ import hashlib
 import sys
 from pathlib import Path
 
-from stretto import Client, MapTask, RagTask, StrettoError, Workflow
+from stretto import Client, MapTask, RagTask, Stored, StrettoError, Workflow
 
 folder_questions = Workflow(
     "folder_questions",
@@ -32,7 +32,7 @@ def ask(client: Client, folder: Path, questions: list[str]) -> list[dict]:
         print(f"skipped {path}: {reason}", file=sys.stderr)
     if not documents.ids():
         raise StrettoError(f"{folder} holds no document that can be read. Check the path.")
-    return client.run(folder_questions, {"collection": name, "questions": questions})
+    return client.run(folder_questions, {"collection": Stored(name), "questions": questions})
 
 
 def place(hit: dict) -> str:

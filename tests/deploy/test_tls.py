@@ -20,6 +20,7 @@ from tests.support.programs import program
 
 pytestmark = pytest.mark.slow
 
+DURABLE = ["--appendonly", "yes", "--appendfsync", "always"]
 PASSWORD = "not_an_ssl_option"
 
 
@@ -62,7 +63,9 @@ def cluster(request, tmp_path_factory):
         )
         files = ["--tls-cert-file", f"{folder}/redis.pem", "--tls-key-file", f"{folder}/redis.key"]
         log = folder / "tls.log"
-        running.children.start([program("redis-server"), *options.split(), *files, "--dir", folder], {}, log)
+        running.children.start(
+            [program("redis-server"), *options.split(), *files, "--dir", folder, *DURABLE], {}, log
+        )
         until(lambda: "Ready to accept" in log.read_text())
         running.bare = bare
         yield running.pools("code")

@@ -319,13 +319,13 @@ def test_a_list_or_a_number_is_converted_only_where_it_does_not_fit(value, hint,
 
 def test_plain_values_and_plain_functions_import_no_heavy_library():
     script = (
-        "import sys, stretto, datetime\n"
+        "import sys, stretto, datetime, types\n"
         "from stretto_memory.values import Codec\n"
         "from stretto_workers.pools.code.invoke import invoke\n"
         "@stretto.function\n"
         "def f(a: int, b: dict, c: datetime.date, d: list[str], e: float): return a\n"
         "given = {'a': 1, 'b': {}, 'c': datetime.date.today(), 'd': ['x'], 'e': 0}\n"
-        "invoke('__main__.f', (), Codec(None).copy(given), dict, None)\n"
+        "invoke('__main__.f', (), Codec(None).copy(given), dict, types.SimpleNamespace(keep_file=None))\n"
         "print({'pydantic', 'numpy', 'pandas'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -83,9 +83,8 @@ def test_every_type_of_task_and_tool_is_public():
     def built_in(base):
         return {kind.__name__ for kind in types_of(base).values() if kind.__module__.startswith("stretto.")}
 
-    assert built_in(Task) - {"InterpreterTask", "WorkspaceCallTask", "WorkflowFunctionTask"} <= set(
-        stretto.__all__
-    )
+    internal = {"InterpreterTask", "WorkspaceCallTask", "WorkflowFunctionTask", "CaseTask", "LookTask"}
+    assert built_in(Task) - internal <= set(stretto.__all__)
     assert built_in(Tool) - {"HandoffTool"} <= set(stretto.tools.__all__)
 
 

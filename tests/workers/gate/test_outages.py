@@ -91,7 +91,7 @@ def test_an_operator_ends_a_pause(new_cluster, provider):
 
 
 def test_a_paid_reply_waits_for_the_blob_store(cluster, client, provider):
-    reply, blocker = "word " * 20_000, cluster.home / "blobs"
+    reply, blocker = "word " * 20_000, cluster.home / "blobs" / "runs"
     provider.on("long", lambda request: reply)
     blocker.write_text("A file stands where the folder should be, which stops root too.")
     run = client.submit(one("long", stream=False))

@@ -355,7 +355,8 @@ def test_a_runs_blobs_and_vectors_expire_with_it_and_then_the_cache_but_no_names
     ]
     assert len(cluster.client.run(Workflow("w", tasks), timeout=120)) == 3
     assert seen[-1] == 3
-    until(lambda: sorted(path.parent.name for path in cluster.home.glob("blobs/*/*")) == ["named", "names"])
+    kept = ["cluster", "cluster", "named", "names"]
+    until(lambda: sorted(path.parent.name for path in cluster.home.glob("blobs/*/*")) == kept)
     assert _only(cluster, "vectors/1/*") and cluster.client.memory.load("kept") == "for good"
     assert cluster.redis.keys("{stretto}:handle:*") == []
 

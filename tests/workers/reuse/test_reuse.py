@@ -26,7 +26,7 @@ from stretto import (
     UserInputTask,
     Workflow,
 )
-from stretto.tools import QueryTool
+from stretto.tools import QueryTool, RagTool
 from stretto_memory.artifacts import run_folder
 from tests.support.cluster import Cluster, aliases, until
 from tests.support.provider import Raw, Reply
@@ -226,7 +226,7 @@ def test_a_step_that_read_a_stored_namespace_runs_again_once_that_has_changed(cl
     provider.on("second", agent)
     tasks = [
         RagTask("rag", "When?", "faq"),
-        PromptTask("agent", "See faq", tools=[QueryTool()], model="second"),
+        PromptTask("agent", "See faq", tools=[QueryTool(), RagTool("faq")], model="second"),
     ]
     workflow = Workflow("w", tasks)
     client.memory.store("faq", "We open at nine.")

@@ -89,7 +89,7 @@ def test_a_secret_with_no_server_to_take_it_is_refused(client, provider):
 
 def test_duckduckgo_gives_results_and_an_error_when_it_turns_us_away(monkeypatch):
     def page(request):
-        if parse_qs(request.body.decode())["q"] != ["brass lamps"]:
+        if parse_qs(request.body.decode() or request.query)["q"] != ["brass lamps"]:
             return Raw(202, "")
         hits = (f'<div class="body"><h2>{p["title"]}</h2><a href="{p["url"]}">Brass</a></div>' for p in PAGES)
         return Raw(200, f"<html><body>{''.join(hits)}</body></html>", {"Content-Type": "text/html"})

@@ -55,7 +55,7 @@ def _restart(step: Step, restart: Restart) -> Result:
     try:
         bindings = Marked(restart.bindings, step.private).dump(services.codec, step.run_id)
         # The record is of one life. Kept, its signals and effects would be taken again in each later one.
-        plan = msgspec.json.encode(Plan(step.rerun.plan.mode)) if step.rerun else None
+        plan = msgspec.json.encode(Plan(step.record.plan.mode)) if step.record else None
         reply = ledger.lives.restart(step.attempt, step.row.restarts, bindings, plan)
     except StrettoError as error:  # such as an outage of the blob store
         return _retry_or_fail(step, error)

@@ -243,7 +243,12 @@ def test_deleting_leaves_nothing(bare, ledger, client, tmp_path, archived):
     sweep_now(bare)
     assert not blobs_of(bare, run)
     left = {key.decode() for key in bare.redis.keys("{stretto}:*") if b":celery:" not in key}
-    assert left <= {keys.FORMAT, keys.IDENTITY, keys.POOLS, keys.COUNTERS}
+    decided = {
+        keys.DECISIONS,
+        keys.DECIDED,
+        keys.DECIDED + "tag:user=u7",
+    }  # the cancel, which outlives its run
+    assert left <= {keys.FORMAT, keys.IDENTITY, keys.POOLS, keys.COUNTERS, *decided}
 
 
 def sweep_now(bare):
