@@ -15,7 +15,7 @@ def test_each_question_is_answered_from_its_document_and_each_document_is_embedd
     (tmp_path / "legal/Lease.PDF").write_bytes(pdf("The monthly rent is 900 euros."))
     (tmp_path / "pets.docx").write_bytes(word("Cats are welcome in every flat."))
     (tmp_path / "~$pets.docx").write_bytes(b"the lock file that Word leaves")
-    (tmp_path / "bins.csv").write_text("Weekly collections\nbin;day\nglass;Tuesday\n")
+    (tmp_path / "bins.csv").write_text("Collections;\nbin;day\nglass;Tuesday\n")
     (tmp_path / "wifi.md").write_text("# Wifi\n\nOur router stands behind a sofa.")
     provider.on("default", lambda request: request.prompt.split("\n\n")[0])
     questions = ["What is the monthly rent?", "Are cats welcome?", "Which day for a glass bin?"]
