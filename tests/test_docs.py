@@ -157,14 +157,14 @@ def test_a_chat_visitor_gets_a_refund_that_staff_approve(follow):
         return request.tool_results[0] if request.tool_results else call("refund", order=17)
 
     waiting = "stretto runs --tenant acme --status waiting"
-    visit = f"""false}}' >link.json
+    visit = f"""200000}}}}' >link.json
         token=$(python -c 'import json; print(json.load(open("link.json"))["token"])')
         curl -fsS 127.0.0.1:8000/chat/support/turns -H "Authorization: Bearer $token" -d '{{"text": "Refund 17."}}'
         until run=$({waiting} | grep -oE '[0-9a-f]{{16}}'); do sleep 0.2; done
         stretto approve $run
         curl -fsS "127.0.0.1:8000/runs/$run?wait=120" -H "Authorization: Bearer $KEY"
     """
-    printed, _ = follow("how-to/chat.md", answer, [("false}'", visit)])
+    printed, _ = follow("how-to/chat.md", answer, [("200000}}'", visit)])
     assert '"result":"Refunded order 17 to u7 of acme."' in printed
 
 

@@ -236,7 +236,11 @@ def mishaps(n, source, site):
     web = [tools.WebScraperTool(), tools.RestApiTool(base_url=site, description="An API")]
     out = [("scrape_url", {"url": f"{site}/site?q=$"}), ("call_api", {"path": "/$/site"})]
     failing = s.Workflow(
-        "failing", [s.RagTask("rag", "reject this", "{{ inputs.text }}", model="inside", embedding="inside")]
+        "failing",
+        [
+            s.FileLoaderTask("load", {"text": "{{ inputs.text }}"}),
+            s.PromptTask("say", "reject this {{ load }}", model="inside"),
+        ],
     )
     return [
         s.CodeExecutionTask(f"{n}_raise", broken, {"text": text}, retries=1),
