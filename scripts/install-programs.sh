@@ -61,9 +61,9 @@ test)
     redis
     optional apt_install apt-get bwrap=bubblewrap chromium=chromium ip=iproute2 curl=curl openssl=openssl \
         luacheck=lua-check node=nodejs npm=npm
-    ag_ui_client
     optional conda_forge micromamba minio=minio-server helm=kubernetes-helm docker-compose=docker-compose weed=seaweedfs \
         'llama-server=llama.cpp=*=cpu*'
+    ag_ui_client  # last, as micromamba makes no environment in a folder that holds something else
     ;;
 servers)
     # Each has an environment of its own: Ollama's ggml libraries clash with llama.cpp's.
