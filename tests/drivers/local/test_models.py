@@ -4,6 +4,7 @@ import json
 import math
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -107,16 +108,15 @@ def test_a_nested_schema_is_obeyed(chat):
 
 
 def test_a_second_call_is_answered_while_the_first_goes_on_until_aborted(chat):
-    abort, inner = Abort(), []
-
-    def meanwhile(piece):
-        if not inner:
-            inner.append(ask(chat, "Hi", max_tokens=2))
-            abort.fire("cancelled")
-
-    with pytest.raises(Aborted):
-        ask(chat, "Write a story.", abort, meanwhile, max_tokens=400, params={"ignore_eos": True})
-    assert inner[0].used.output_tokens == 2
+    abort, begun = Abort(), threading.Event()
+    endless = {"max_tokens": 400, "params": {"ignore_eos": True}}
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(ask, chat, "Write a story.", abort, lambda piece: begun.set(), **endless)
+        assert begun.wait(120)
+        assert ask(chat, "Hi", max_tokens=2).used.output_tokens == 2
+        abort.fire("cancelled")
+        with pytest.raises(Aborted):
+            first.result(60)
 
 
 def test_what_the_model_cannot_read_is_refused_for_good(chat):

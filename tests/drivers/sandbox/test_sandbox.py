@@ -140,7 +140,7 @@ def test_bubblewrap_runs_all_of_python_with_the_installed_packages():
 import heapq, numpy
 def numbers():
     yield from (3, 1, 2)
-with open("scratch", "w") as file:
+with open("notes.txt", "w") as file:
     file.write("x")
 result = [heapq.nsmallest(2, numbers()), numpy.arange(3)]
 """

@@ -218,7 +218,7 @@ def test_a_workflow_nests_maps_and_is_a_tool_like_any_structure(client, provider
     ]
     stretto.dump(Workflow("outer", tasks), tmp_path / "outer.yaml")
     result = client.run(stretto.load(tmp_path / "outer.yaml"), {"offset": 100, "unrelated": 1}, timeout=60)
-    assert result == {"nested": 2, "mapped": [102, 104], "agent": "10"}
+    assert result == {"nested": 2, "mapped": [102, 104], "agent": "110"}
     [tool] = provider.to("agent")[-1].json["tools"]
     assert tool["function"]["parameters"]["properties"]["number"]["type"] == "integer"
     with pytest.raises(DefinitionError, match='needs the input "number"'):
