@@ -17,18 +17,21 @@ from stretto_drivers.abort import Abort
 
 T = TypeVar("T")
 Work = Callable[[], Coroutine[Any, Any, T]]
+_THREAD = "providers"
 
 
 @cachetools.cached({}, key=os.getpid, condition=threading.Condition())  # a fork has no thread of its parent
 def _loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="providers", daemon=True).start()
+    threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
     return loop
 
 
 @contextmanager
 def started(work: Work[T], abort: Abort) -> Iterator[Future[T]]:
     """`work` runs until it ends, the block ends or `abort` fires. It must never block."""
+    if threading.current_thread().name == _THREAD:
+        raise RuntimeError("a provider's callback cannot wait for another call: make it from another thread")
     abort.check()
     future = asyncio.run_coroutine_threadsafe(work(), _loop())
     try:
