@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -33,7 +34,7 @@ class Plan(NamedTuple):
     strict: Schema | None  # the request's schema, if the provider's strict mode can hold it
 
 
-class ProfiledChat(BaseChat):
+class ProfiledChat(BaseChat, ABC):
     dialect: Dialect
 
     def __init__(self, config: ModelConfig, usual_window: int, official: bool = False) -> None:
@@ -67,8 +68,9 @@ class ProfiledChat(BaseChat):
                     answer.end(reply.stop == "length")
                 return self.finish(request, plan, reply)
 
+    @abstractmethod
     def _send(self, plan: Plan, abort: Abort, on_text: OnText) -> ChatReply:
-        raise NotImplementedError
+        """Make one call, in the provider's wire format."""
 
     def after(self, request: ChatRequest, refusals: Sequence[ProviderError]) -> Profile | None:
         """The profile that works around the refusals which a request has met in batches, if there is one.
