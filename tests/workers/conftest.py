@@ -1,6 +1,19 @@
 import pytest
 
+from stretto.testing import ScriptedModel
 from tests.support.flower import Flower
+
+
+@pytest.fixture(scope="module")
+def scripted():
+    with ScriptedModel() as running:
+        yield running
+
+
+@pytest.fixture
+def model(scripted):
+    yield scripted
+    scripted.reset()
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, example, given, settings
 
 import stretto
 from stretto import Agent, Client, CodeExecutionTask, MapTask, RunFailed, ToolTask, Workflow
-from stretto.testing import ScriptedModel, call
+from stretto.testing import call
 from tests.support.cluster import until
 from tests.support.values import ARRAYS, assert_same, nested
 
@@ -23,20 +23,8 @@ LEASE = 2
 
 
 @pytest.fixture(scope="module")
-def server():
-    with ScriptedModel() as scripted:
-        yield scripted
-
-
-@pytest.fixture
-def model(server):
-    yield server
-    server.reset()
-
-
-@pytest.fixture(scope="module")
-def client(server, tmp_path_factory):
-    config = msgspec.structs.replace(server.configure(tmp_path_factory.mktemp("home")), lease=LEASE)
+def client(scripted, tmp_path_factory):
+    config = msgspec.structs.replace(scripted.configure(tmp_path_factory.mktemp("home")), lease=LEASE)
     with Client.local(config, inline=True) as local:
         yield local
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, field_validator
 
 import stretto
 from stretto import Agent, Client, CodeExecutionTask, MapTask, RunFailed, ToolTask, Workflow
-from stretto.testing import ScriptedModel, call
+from stretto.testing import call
 from tests.support.cluster import Cluster, aliases
 
 pytestmark = pytest.mark.slow
@@ -22,20 +22,10 @@ shared = httpx.AsyncClient(trust_env=False)
 
 
 @pytest.fixture(scope="module")
-def server():
-    with ScriptedModel() as scripted:
-        yield scripted
-
-
-@pytest.fixture
-def model(server):
-    yield server
-    server.reset()
-
-
-@pytest.fixture(scope="module")
-def client(server, tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("home"), [sys.modules[__name__]], models=aliases(server)) as cluster:
+def client(scripted, tmp_path_factory):
+    with Cluster(
+        tmp_path_factory.mktemp("home"), [sys.modules[__name__]], models=aliases(scripted)
+    ) as cluster:
         yield cluster.pools("prompt", "code").client
 
 
